@@ -1,0 +1,14 @@
+//! Tower layers that keep calls to LLM APIs inside the providers' rate limits.
+
+// No panic on anything a caller, a provider or a store sends.
+#![cfg_attr(not(test), warn(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::unreachable))]
+
+mod provider;
+mod terms;
+mod wire;
+
+#[cfg(feature = "sim")]
+pub mod sim;
+
+pub use terms::{Capability, Delivered, Failure, FailureClass, Usage};
+pub use wire::Dialect;

@@ -1,0 +1,118 @@
+/// Token counts as a provider reported them, meaning the same in every dialect.
+///
+/// A count that was never reported is `None`, not zero.
+///
+/// ```
+/// use tower_llm_limits::Usage;
+///
+/// let usage = Usage::new().with_input(900).with_output(70);
+/// assert_eq!(usage.total(), Some(970));
+/// assert_eq!(usage.cached(), None);
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
+    pub(crate) input: Option<u64>,
+    pub(crate) cached: Option<u64>,
+    pub(crate) cache_write: Option<u64>,
+    pub(crate) output: Option<u64>,
+    pub(crate) reasoning: Option<u64>,
+}
+
+impl Usage {
+    /// Usage with every count unknown.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets the input tokens, cache reads and writes included.
+    #[must_use]
+    pub fn with_input(self, tokens: u64) -> Self {
+        Self { input: Some(tokens), ..self }
+    }
+
+    /// Sets the part of the input that was read from the provider's cache.
+    #[must_use]
+    pub fn with_cached(self, tokens: u64) -> Self {
+        Self { cached: Some(tokens), ..self }
+    }
+
+    /// Sets the part of the input that was written to the provider's cache.
+    #[must_use]
+    pub fn with_cache_write(self, tokens: u64) -> Self {
+        Self { cache_write: Some(tokens), ..self }
+    }
+
+    /// Sets the output tokens, reasoning included.
+    #[must_use]
+    pub fn with_output(self, tokens: u64) -> Self {
+        Self { output: Some(tokens), ..self }
+    }
+
+    /// Input tokens, cache reads and writes included.
+    pub fn input(&self) -> Option<u64> {
+        self.input
+    }
+
+    /// The part of the input that was read from the provider's cache.
+    pub fn cached(&self) -> Option<u64> {
+        self.cached
+    }
+
+    /// The part of the input that was written to the provider's cache.
+    pub fn cache_write(&self) -> Option<u64> {
+        self.cache_write
+    }
+
+    /// Output tokens, reasoning included.
+    pub fn output(&self) -> Option<u64> {
+        self.output
+    }
+
+    /// The part of the output that was reasoning.
+    pub fn reasoning(&self) -> Option<u64> {
+        self.reasoning
+    }
+
+    /// Input plus output, if both are known.
+    pub fn total(&self) -> Option<u64> {
+        Some(self.input?.saturating_add(self.output?))
+    }
+}
+
+/// What a stream had passed to the caller. It holds flags and counts, never content.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Delivered {
+    pub(crate) text: bool,
+    pub(crate) reasoning: bool,
+    pub(crate) tool_call: bool,
+    /// Output of another kind, such as audio, or an event too long to read.
+    pub(crate) other: bool,
+    pub(crate) output_events: u64,
+}
+
+impl Delivered {
+    /// Whether output of any kind was delivered.
+    pub fn any(&self) -> bool {
+        self.text || self.reasoning || self.tool_call || self.other
+    }
+
+    /// Whether any text of the answer was delivered.
+    pub fn text(&self) -> bool {
+        self.text
+    }
+
+    /// Whether any reasoning was delivered.
+    pub fn reasoning(&self) -> bool {
+        self.reasoning
+    }
+
+    /// Whether a tool call had begun. The provider may already have run a hosted tool.
+    pub fn tool_call(&self) -> bool {
+        self.tool_call
+    }
+
+    /// How many events came from the first output on, keep-alives aside.
+    pub fn output_events(&self) -> u64 {
+        self.output_events
+    }
+}
