@@ -10,5 +10,8 @@ mod wire;
 #[cfg(feature = "sim")]
 pub mod sim;
 
-pub use terms::{Capability, Delivered, Failure, FailureClass, Usage};
+pub use terms::{
+    AttemptRecord, Bound, CallOptions, Capability, ConfigError, Delivered, Event, Failure, FailureClass, FinalStatus,
+    Price, Priority, Record, Refusal, RefusalReason, Scope, SkippedRoute, Usage,
+};
 pub use wire::Dialect;

@@ -1,11 +1,36 @@
 //! The vocabulary that every other module shares.
 
+mod bound;
 mod capability;
+mod config_error;
+mod event;
 mod failure;
+mod input;
+mod options;
+mod price;
+mod priority;
 mod reading;
+mod record;
+mod refusal;
 mod usage;
 
+pub use bound::{Bound, Scope};
 pub use capability::Capability;
+pub use config_error::ConfigError;
+pub use event::Event;
+pub(crate) use event::Listener;
 pub use failure::{Failure, FailureClass};
+pub(crate) use input::{Correction, InputEstimate};
+pub use options::CallOptions;
+pub(crate) use options::bounded_name;
+pub use price::Price;
+pub use priority::Priority;
 pub(crate) use reading::{Meter, Reading};
+pub use record::{AttemptRecord, FinalStatus, Record, SkippedRoute};
+pub use refusal::{Refusal, RefusalReason};
 pub use usage::{Delivered, Usage};
+
+/// Locks a mutex whose data stays sound even if a holder panicked.
+pub(crate) fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -1,0 +1,82 @@
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Bound, FailureClass, Scope};
+
+/// Something that an app may want to show or act on. Listeners run inline, so they should return quickly.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Event {
+    /// The call is in the queue.
+    #[non_exhaustive]
+    Waiting {
+        /// The limit that holds it back.
+        bound: Bound,
+        /// Whose limit that is.
+        scope: Scope,
+        /// How long until it starts, as far as that can be predicted.
+        estimated_start: Option<Duration>,
+    },
+    /// A call that had to wait has been admitted.
+    #[non_exhaustive]
+    Admitted {
+        /// The time that it spent in the queue.
+        waited: Duration,
+    },
+    /// An attempt failed, and the call will go again on the same route.
+    #[non_exhaustive]
+    Retrying {
+        /// Why the attempt failed.
+        class: FailureClass,
+        /// The pause before the next attempt.
+        delay: Duration,
+    },
+    /// The call moves to another route.
+    #[non_exhaustive]
+    FallingBack {
+        /// The route that it leaves.
+        from: Arc<str>,
+        /// The route that it tries next.
+        to: Arc<str>,
+    },
+    /// The shrink hook changed the request to make it fit.
+    #[non_exhaustive]
+    Shrunk {
+        /// The output cap that the request now has.
+        output_cap: Option<u64>,
+    },
+    /// A billing, auth or permission error, which only a person can clear.
+    #[non_exhaustive]
+    Alert {
+        /// Which of them it was.
+        class: FailureClass,
+        /// The route that gave it.
+        route: Option<Arc<str>>,
+    },
+    /// The shared store stopped answering, so its failure policy applies.
+    StoreLost,
+    /// The shared store answers again.
+    StoreRejoined,
+}
+
+/// A user's callback for events.
+#[derive(Clone)]
+pub(crate) struct Listener(Arc<dyn Fn(&Event) + Send + Sync>);
+
+impl Listener {
+    pub(crate) fn new(callback: impl Fn(&Event) + Send + Sync + 'static) -> Self {
+        Self(Arc::new(callback))
+    }
+
+    /// Never call this with a lock held: the callback may ask for a snapshot.
+    pub(crate) fn tell(&self, event: &Event) {
+        (self.0)(event);
+    }
+}
+
+impl fmt::Debug for Listener {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Listener")
+    }
+}

@@ -1,0 +1,56 @@
+use serde::{Deserialize, Serialize};
+
+use super::Usage;
+
+/// What a route costs for a million tokens, in a currency of your choice.
+///
+/// ```
+/// use tower_llm_limits::{Price, Usage};
+///
+/// let price = Price::new(2.0, 8.0).cached_input(0.5);
+/// let usage = Usage::new().with_input(1_000_000).with_cached(500_000).with_output(250_000);
+/// assert_eq!(price.cost(&usage), Some(3.25));
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Price {
+    pub(crate) input: f64,
+    pub(crate) output: f64,
+    pub(crate) cached_input: Option<f64>,
+    pub(crate) cache_write: Option<f64>,
+}
+
+impl Price {
+    /// The prices of input and output. Cache reads and writes cost as much as other input until you set them.
+    pub fn new(input: f64, output: f64) -> Self {
+        Self { input, output, cached_input: None, cache_write: None }
+    }
+
+    /// Sets the price of input that is read from the provider's cache.
+    #[must_use]
+    pub fn cached_input(self, price: f64) -> Self {
+        Self { cached_input: Some(price), ..self }
+    }
+
+    /// Sets the price of input that is written to the provider's cache.
+    #[must_use]
+    pub fn cache_write(self, price: f64) -> Self {
+        Self { cache_write: Some(price), ..self }
+    }
+
+    /// The cost of this usage, or `None` if its input or output is unknown.
+    pub fn cost(&self, usage: &Usage) -> Option<f64> {
+        let (read, written) = (usage.cached.unwrap_or(0), usage.cache_write.unwrap_or(0));
+        let fresh = usage.input?.saturating_sub(read).saturating_sub(written);
+        let per_million = fresh as f64 * self.input
+            + read as f64 * self.cached_input.unwrap_or(self.input)
+            + written as f64 * self.cache_write.unwrap_or(self.input)
+            + usage.output? as f64 * self.output;
+        Some(per_million / 1e6)
+    }
+
+    pub(crate) fn is_valid(&self) -> bool {
+        let all = [Some(self.input), Some(self.output), self.cached_input, self.cache_write];
+        all.into_iter().flatten().all(|price| price.is_finite() && price >= 0.0)
+    }
+}

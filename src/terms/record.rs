@@ -1,0 +1,127 @@
+//! What is known of a call once it has ended.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Bound, FailureClass, Priority, RefusalReason};
+
+/// How a call ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum FinalStatus {
+    /// The whole answer arrived.
+    Success,
+    /// It was sent, and no attempt succeeded.
+    Failed,
+    /// It was never sent.
+    Refused,
+    /// The stream failed after it had reached the caller.
+    Interrupted,
+    /// The caller left first.
+    #[default]
+    Cancelled,
+}
+
+/// One attempt that was sent.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct AttemptRecord {
+    /// The route that it went to.
+    pub route: Option<Arc<str>>,
+    /// The HTTP status, if headers arrived.
+    pub status: Option<u16>,
+    /// Why it failed.
+    pub class: Option<FailureClass>,
+    /// The wait that the provider asked for.
+    pub hint_ms: Option<u64>,
+    /// The backoff that followed it.
+    pub delay_ms: Option<u64>,
+}
+
+/// A route that a call passed over.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct SkippedRoute {
+    /// Its name.
+    pub route: Arc<str>,
+    /// Why, such as `context_window`, `tools` or `unhealthy`.
+    pub reason: Arc<str>,
+}
+
+/// The account of one call. Unknown values are `None`, never zero.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Record {
+    /// One id for all of the call's attempts.
+    pub request_id: Arc<str>,
+    /// The provider's id for the last attempt.
+    pub provider_request_id: Option<String>,
+    /// When the call began, in milliseconds since the Unix epoch.
+    pub started_at_ms: u64,
+    /// Who asked.
+    pub tenant: Option<Arc<str>>,
+    /// What for.
+    pub workload: Option<Arc<str>>,
+    /// The ledger's environment label.
+    pub environment: Option<Arc<str>>,
+    /// The call's rank in the queue.
+    pub priority: Priority,
+    /// The provider of the last attempt.
+    pub provider: Option<Arc<str>>,
+    /// The model of the last attempt.
+    pub model: Option<Arc<str>>,
+    /// The route that the call was meant for.
+    pub route_requested: Option<Arc<str>>,
+    /// The route of the last attempt.
+    pub route_final: Option<Arc<str>>,
+    /// The prompt's size as estimated before sending.
+    pub estimated_input_tokens: Option<u64>,
+    /// The request's output cap.
+    pub max_output_tokens: Option<u64>,
+    /// The tokens held against the limit for the last attempt.
+    pub reserved_tokens: Option<u64>,
+    /// Input as reported, cache reads and writes included.
+    pub actual_input_tokens: Option<u64>,
+    /// The part of the input that was read from the cache.
+    pub cached_input_tokens: Option<u64>,
+    /// Output as reported, reasoning included.
+    pub actual_output_tokens: Option<u64>,
+    /// An answer came without full usage, so the settlement rests on an estimate.
+    pub usage_estimated: bool,
+    /// The shrink hook changed the request.
+    pub shrunk: bool,
+    /// Attempts sent, on all routes.
+    pub attempt_count: u32,
+    /// How often the caller's SDK had already retried this request, if it said.
+    pub sdk_retry_count: Option<u32>,
+    /// Time spent waiting for capacity.
+    pub queue_delay_ms: u64,
+    /// Time spent backing off.
+    pub retry_delay_ms: u64,
+    /// The last attempt, from sending to the end of its body.
+    pub model_latency_ms: Option<u64>,
+    /// The whole call.
+    pub total_ms: u64,
+    /// How it ended.
+    pub final_status: FinalStatus,
+    /// The class of the first failed attempt.
+    pub classified_limit: Option<FailureClass>,
+    /// The local limit that last made it wait, or refused it.
+    pub bound: Option<Bound>,
+    /// Why the layers answered it themselves, if they did.
+    pub refusal: Option<RefusalReason>,
+    /// From the route's price and the reported usage.
+    pub cost: Option<f64>,
+    /// The caller's own labels.
+    pub labels: BTreeMap<Arc<str>, Arc<str>>,
+    /// Each attempt, in order.
+    pub attempts: Vec<AttemptRecord>,
+    /// Each route that was passed over.
+    pub skipped_routes: Vec<SkippedRoute>,
+}

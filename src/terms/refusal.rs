@@ -1,0 +1,135 @@
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Bound, Scope};
+
+/// Why the layers answered a call themselves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum RefusalReason {
+    /// Room will not come within the call's `max_wait` or deadline (429).
+    WaitTooLong,
+    /// The queue is at its greatest depth or size (429).
+    QueueFull,
+    /// The shared store is away, and the policy is to admit nothing (429).
+    StoreUnavailable,
+    /// The request costs more than a whole limit, so it can never be admitted (413).
+    ExceedsLimit,
+    /// The JSON body is above the size cap (413).
+    BodyTooLarge,
+    /// The request's body failed while it was read (400).
+    UnreadableBody,
+    /// The account, tenant or workload may not use this model (403).
+    ModelNotAllowed,
+    /// No route keeps the request's contract (400).
+    NoEligibleRoute,
+    /// The provider went silent before any output (504).
+    Stalled,
+    /// The call's deadline passed (504).
+    Deadline,
+    /// The provider's answer broke off before any output (502).
+    BrokenResponse,
+}
+
+impl RefusalReason {
+    /// The name in the `x-llm-limits-refusal` header, the error's code and the ledger.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::WaitTooLong => "wait_too_long",
+            Self::QueueFull => "queue_full",
+            Self::StoreUnavailable => "store_unavailable",
+            Self::ExceedsLimit => "exceeds_limit",
+            Self::BodyTooLarge => "body_too_large",
+            Self::UnreadableBody => "unreadable_body",
+            Self::ModelNotAllowed => "model_not_allowed",
+            Self::NoEligibleRoute => "no_eligible_route",
+            Self::Stalled => "stalled",
+            Self::Deadline => "deadline",
+            Self::BrokenResponse => "broken_response",
+        }
+    }
+
+    /// Whether the same call could be admitted later.
+    pub fn is_temporary(self) -> bool {
+        matches!(self, Self::WaitTooLong | Self::QueueFull | Self::StoreUnavailable)
+    }
+
+    fn describe(self) -> &'static str {
+        match self {
+            Self::WaitTooLong => "the call cannot start within its waiting time",
+            Self::QueueFull => "the queue is full",
+            Self::StoreUnavailable => "the shared store cannot be reached",
+            Self::ExceedsLimit => "the request is larger than a whole limit",
+            Self::BodyTooLarge => "the JSON body is larger than max_body",
+            Self::UnreadableBody => "the request body could not be read",
+            Self::ModelNotAllowed => "this model is not allowed",
+            Self::NoEligibleRoute => "no route can take this request",
+            Self::Stalled => "the provider went silent before any output",
+            Self::Deadline => "the call's deadline passed",
+            Self::BrokenResponse => "the provider's answer broke off before any output",
+        }
+    }
+}
+
+/// An answer that the layers made themselves. It is an extension on their response, and an error.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    pub(crate) reason: RefusalReason,
+    pub(crate) bound: Option<Bound>,
+    pub(crate) scope: Option<Scope>,
+    pub(crate) retry_after: Option<Duration>,
+    /// The limit that was passed, in its own unit.
+    pub(crate) limit: Option<u64>,
+    /// When tokens bind: how many fewer the request would have to cost to be admitted in time.
+    pub(crate) excess_tokens: Option<u64>,
+}
+
+impl Refusal {
+    pub(crate) fn new(reason: RefusalReason) -> Self {
+        Self { reason, bound: None, scope: None, retry_after: None, limit: None, excess_tokens: None }
+    }
+
+    /// Why the call was refused.
+    pub fn reason(&self) -> RefusalReason {
+        self.reason
+    }
+
+    /// The limit that binds, if one does.
+    pub fn bound(&self) -> Option<Bound> {
+        self.bound
+    }
+
+    /// Whose limit it is.
+    pub fn scope(&self) -> Option<Scope> {
+        self.scope
+    }
+
+    /// When to come back. `None` if waiting will not help.
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.retry_after
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.reason.describe())?;
+        if let Some(scope) = self.scope {
+            write!(f, "; scope: {}", scope.as_str())?;
+        }
+        if let Some(bound) = self.bound {
+            write!(f, "; bound by: {bound}")?;
+        }
+        if let Some(limit) = self.limit {
+            write!(f, "; limit: {limit}")?;
+        }
+        if let Some(wait) = self.retry_after {
+            write!(f, "; try again in {:.1}s", wait.as_secs_f64())?;
+        }
+        Ok(())
+    }
+}
+
+impl std::error::Error for Refusal {}
