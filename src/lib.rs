@@ -14,4 +14,6 @@ pub use terms::{
     AttemptRecord, Bound, CallOptions, Capability, ConfigError, Delivered, Event, Failure, FailureClass, FinalStatus,
     Price, Priority, Record, Refusal, RefusalReason, Scope, SkippedRoute, Usage,
 };
-pub use wire::Dialect;
+#[cfg(feature = "bpe-openai")]
+pub use wire::O200k;
+pub use wire::{Dialect, Estimator};

@@ -1,5 +1,15 @@
 //! Dialects: what requests, responses and streams say. Nothing here does I/O.
 
 mod dialect;
+mod error_body;
+mod estimate;
+mod request;
+mod rewrite;
 
 pub use dialect::Dialect;
+pub(crate) use error_body::error_body;
+pub use estimate::Estimator;
+#[cfg(feature = "bpe-openai")]
+pub use estimate::O200k;
+pub(crate) use request::{CachePrefix, Needs, RequestFacts, count_input, read_request};
+pub(crate) use rewrite::{with_model_in_body, with_model_in_path, with_output_cap, with_usage_requested};

@@ -1,0 +1,84 @@
+//! Errors of our own, written as each dialect's provider would write them.
+
+use bytes::Bytes;
+use http::StatusCode;
+use serde_json::json;
+
+use super::Dialect;
+
+/// A JSON error that the dialect's official SDK reads as the typed error for `status`.
+pub(crate) fn error_body(dialect: Option<Dialect>, status: StatusCode, code: &str, message: &str) -> Bytes {
+    let body = match dialect {
+        Some(Dialect::Chat | Dialect::Completions | Dialect::Responses | Dialect::Embeddings) | None => {
+            json!({"error": {"message": message, "type": openai_type(status), "param": null, "code": code}})
+        }
+        Some(Dialect::Messages) => json!({
+            "type": "error",
+            "error": {"type": anthropic_type(status), "message": message, "details": {"error_code": code}},
+        }),
+        Some(Dialect::Gemini) => json!({"error": {
+            "code": status.as_u16(),
+            "message": message,
+            "status": google_status(status),
+            "details": [{
+                "@type": "type.googleapis.com/google.rpc.ErrorInfo",
+                "reason": code,
+                "domain": env!("CARGO_PKG_NAME"),
+            }],
+        }}),
+        // AWS SDKs would take a field named `code` for the exception's name.
+        Some(Dialect::BedrockConverse | Dialect::BedrockInvoke) => {
+            json!({"__type": bedrock_exception(status), "message": message, "reason": code})
+        }
+        Some(Dialect::Ollama) => json!({"error": message, "code": code}),
+    };
+    body.to_string().into()
+}
+
+fn openai_type(status: StatusCode) -> &'static str {
+    match status.as_u16() {
+        429 => "rate_limit_error",
+        500.. => "server_error",
+        _ => "invalid_request_error",
+    }
+}
+
+fn anthropic_type(status: StatusCode) -> &'static str {
+    match status.as_u16() {
+        401 => "authentication_error",
+        402 => "billing_error",
+        403 => "permission_error",
+        404 => "not_found_error",
+        408 | 504 => "timeout_error",
+        413 => "request_too_large",
+        429 => "rate_limit_error",
+        503 | 529 => "overloaded_error",
+        500.. => "api_error",
+        _ => "invalid_request_error",
+    }
+}
+
+fn google_status(status: StatusCode) -> &'static str {
+    match status.as_u16() {
+        401 => "UNAUTHENTICATED",
+        403 => "PERMISSION_DENIED",
+        404 => "NOT_FOUND",
+        408 | 504 => "DEADLINE_EXCEEDED",
+        429 => "RESOURCE_EXHAUSTED",
+        502 | 503 | 529 => "UNAVAILABLE",
+        500.. => "INTERNAL",
+        _ => "INVALID_ARGUMENT",
+    }
+}
+
+fn bedrock_exception(status: StatusCode) -> &'static str {
+    match status.as_u16() {
+        401 | 403 => "AccessDeniedException",
+        404 => "ResourceNotFoundException",
+        408 | 504 => "ModelTimeoutException",
+        429 => "ThrottlingException",
+        502 | 503 | 529 => "ServiceUnavailableException",
+        500.. => "InternalServerException",
+        _ => "ValidationException",
+    }
+}

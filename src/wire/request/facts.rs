@@ -1,0 +1,61 @@
+//! What reading a request yields.
+
+use std::sync::Arc;
+
+use crate::terms::Capability;
+use crate::wire::Dialect;
+
+/// What the layers need to know about a request. The default stands for "not an LLM call".
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct RequestFacts {
+    pub(crate) dialect: Option<Dialect>,
+    /// The request costs tokens.
+    pub(crate) priced: bool,
+    pub(crate) model: Option<Arc<str>>,
+    /// A service tier or speed other than the standard one. Providers meter these apart.
+    pub(crate) tier: Option<Arc<str>>,
+    pub(crate) stream: bool,
+    /// The most output for each copy. At most `u32::MAX`.
+    pub(crate) output_cap: Option<u64>,
+    /// How many answers are generated. From 1 to 65,536 if the request is priced.
+    pub(crate) copies: u64,
+    /// An estimate of the input that the provider will report, media included.
+    pub(crate) input_tokens: u64,
+    pub(crate) media_tokens: u64,
+    /// What a limiter that goes by the prompt's bytes charges for it.
+    pub(crate) tokens_by_bytes: u64,
+    pub(crate) needs: Needs,
+    /// Sending the request twice has no effect but its cost.
+    pub(crate) repeatable: bool,
+    /// The request refers to something that only its own provider holds or can verify.
+    pub(crate) pinned: bool,
+    /// The provider adds input that is not in the body, so `input_tokens` is only a floor.
+    pub(crate) hidden_input: bool,
+    /// At most four, shortest first.
+    pub(crate) cache_prefixes: Vec<CachePrefix>,
+    /// The caller's own `stream_options.include_usage`.
+    pub(crate) include_usage: Option<bool>,
+}
+
+/// A start of the prompt that the provider may hold in its cache.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct CachePrefix {
+    /// Covers the model and the content, and not the cache markers.
+    pub(crate) hash: u64,
+    /// The part of `input_tokens` that lies in the prefix.
+    pub(crate) tokens: u64,
+}
+
+/// The capabilities that a request calls for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Needs(u8);
+
+impl Needs {
+    pub(crate) fn contains(self, capability: Capability) -> bool {
+        self.0 & (1 << capability as u8) != 0
+    }
+
+    pub(crate) fn insert(&mut self, capability: Capability) {
+        self.0 |= 1 << capability as u8;
+    }
+}

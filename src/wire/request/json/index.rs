@@ -1,0 +1,124 @@
+//! The one pass that checks a body's structure and notes where its values lie.
+//!
+//! What is inside a string is not checked: the provider will judge that.
+
+use memchr::{memchr, memchr2};
+
+/// The most arrays and objects that may be open at once.
+pub(super) const MAX_DEPTH: usize = 128;
+
+/// A key or a value. Those inside an array or object follow it directly.
+#[derive(Clone, Copy)]
+pub(super) struct Entry {
+    pub(super) start: u32,
+    pub(super) end: u32,
+    /// How many entries the value takes, its own included.
+    pub(super) size: u32,
+    pub(super) first_byte: u8,
+    /// It is a string with at least one escape.
+    pub(super) escaped: bool,
+}
+
+pub(super) fn build(body: &[u8]) -> Option<Vec<Entry>> {
+    u32::try_from(body.len()).ok()?;
+    let at = if body.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 };
+    let mut indexer = Indexer { body, at, entries: Vec::with_capacity(60) };
+    if indexer.peek()? != b'{' {
+        return None;
+    }
+    indexer.value(0)?;
+    indexer.peek().is_none().then_some(indexer.entries)
+}
+
+struct Indexer<'a> {
+    body: &'a [u8],
+    at: usize,
+    entries: Vec<Entry>,
+}
+
+impl Indexer<'_> {
+    /// The next byte that is not white space.
+    fn peek(&mut self) -> Option<u8> {
+        loop {
+            match *self.body.get(self.at)? {
+                b' ' | b'\t' | b'\n' | b'\r' => self.at += 1,
+                byte => return Some(byte),
+            }
+        }
+    }
+
+    fn take(&mut self, byte: u8) -> bool {
+        let found = self.peek() == Some(byte);
+        self.at += usize::from(found);
+        found
+    }
+
+    fn value(&mut self, depth: usize) -> Option<()> {
+        match self.peek()? {
+            b'"' => self.string(),
+            b'{' => self.container(b'{', b'}', depth + 1),
+            b'[' => self.container(b'[', b']', depth + 1),
+            first_byte => self.scalar(first_byte),
+        }
+    }
+
+    fn container(&mut self, open: u8, close: u8, depth: usize) -> Option<()> {
+        if depth > MAX_DEPTH {
+            return None;
+        }
+        let own = self.entries.len();
+        self.push(open, self.at + 1, false);
+        let mut more = !self.take(close);
+        while more {
+            if open == b'{' {
+                (self.peek()? == b'"').then_some(())?;
+                self.string()?;
+                self.take(b':').then_some(())?;
+            }
+            self.value(depth)?;
+            more = self.take(b',');
+            (more || self.take(close)).then_some(())?;
+        }
+        let size = self.entries.len() - own;
+        let entry = self.entries.get_mut(own)?;
+        (entry.end, entry.size) = (self.at as u32, size as u32);
+        Some(())
+    }
+
+    fn string(&mut self) -> Option<()> {
+        let inside = self.body.get(self.at + 1..)?;
+        let mut end = memchr2(b'"', b'\\', inside)?;
+        let escaped = inside.get(end) == Some(&b'\\');
+        if escaped {
+            // Only quotes matter here, and a quote is escaped if an odd number of backslashes stands before it.
+            loop {
+                end += 1 + memchr(b'"', inside.get(end + 1..)?)?;
+                if inside.get(..end)?.iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 0 {
+                    break;
+                }
+            }
+        }
+        self.push(b'"', self.at + end + 2, escaped);
+        Some(())
+    }
+
+    fn scalar(&mut self, first_byte: u8) -> Option<()> {
+        let rest = self.body.get(self.at..)?;
+        let length = match rest {
+            [b'n', b'u', b'l', b'l', ..] | [b't', b'r', b'u', b'e', ..] => 4,
+            [b'f', b'a', b'l', b's', b'e', ..] => 5,
+            [b'0'..=b'9', ..] | [b'-', b'0'..=b'9', ..] => {
+                rest.iter().take_while(|byte| matches!(byte, b'0'..=b'9' | b'-' | b'+' | b'.' | b'e' | b'E')).count()
+            }
+            _ => return None,
+        };
+        self.push(first_byte, self.at + length, false);
+        Some(())
+    }
+
+    /// Notes the value from here to `end`, and moves past it.
+    fn push(&mut self, first_byte: u8, end: usize, escaped: bool) {
+        self.entries.push(Entry { start: self.at as u32, end: end as u32, size: 1, first_byte, escaped });
+        self.at = end;
+    }
+}

@@ -1,0 +1,117 @@
+//! JSON strings, read in place.
+
+use std::borrow::Cow;
+
+use memchr::memchr;
+
+/// The inside of a JSON string, as it was written.
+#[derive(Clone, Copy)]
+pub(in crate::wire) struct Text<'a> {
+    raw: &'a [u8],
+    escaped: bool,
+}
+
+impl<'a> Text<'a> {
+    pub(in crate::wire) fn new(raw: &'a [u8], escaped: bool) -> Self {
+        Self { raw, escaped }
+    }
+
+    pub(in crate::wire) fn raw(self) -> &'a [u8] {
+        self.raw
+    }
+
+    /// Hands over the UTF-8 that the string stands for, in runs that split no character.
+    #[inline]
+    pub(in crate::wire) fn for_each_run(self, mut visit: impl FnMut(&[u8])) {
+        let mut rest = self.raw;
+        while !rest.is_empty() {
+            let mut buffer = [0; 4];
+            let (run, length) = if !self.escaped {
+                (rest, rest.len())
+            } else if rest.first() == Some(&b'\\') {
+                let (character, length) = escape(rest);
+                (character.encode_utf8(&mut buffer).as_bytes(), length)
+            } else {
+                let length = memchr(b'\\', rest).unwrap_or(rest.len());
+                (rest.get(..length).unwrap_or_default(), length)
+            };
+            visit(run);
+            rest = rest.get(length..).unwrap_or_default();
+        }
+    }
+
+    /// The length of the UTF-8 that the string stands for.
+    pub(in crate::wire) fn len(self) -> usize {
+        let mut length = 0;
+        self.for_each_run(|run| length += run.len());
+        length
+    }
+
+    #[inline]
+    pub(in crate::wire) fn decoded(self) -> Cow<'a, [u8]> {
+        if self.escaped { Cow::Owned(self.unescape()) } else { Cow::Borrowed(self.raw) }
+    }
+
+    #[cold]
+    fn unescape(self) -> Vec<u8> {
+        let mut bytes = Vec::with_capacity(self.raw.len());
+        self.for_each_run(|run| bytes.extend_from_slice(run));
+        bytes
+    }
+
+    /// At most the first `limit` bytes, at a cost that does not depend on the string's length.
+    pub(in crate::wire) fn head(self, limit: usize) -> Cow<'a, [u8]> {
+        if !self.escaped {
+            return Cow::Borrowed(self.raw.get(..limit).unwrap_or(self.raw));
+        }
+        // An escape takes at most six bytes for each that it stands for.
+        let mut head = Self { raw: self.raw.get(..6 * (limit + 2)).unwrap_or(self.raw), ..self }.unescape();
+        head.truncate(limit);
+        Cow::Owned(head)
+    }
+}
+
+/// The character that the escape at the start of `bytes` stands for, and the escape's length.
+#[inline]
+fn escape(bytes: &[u8]) -> (char, usize) {
+    let character = match bytes.get(1) {
+        Some(b'u') => return unicode_escape(bytes),
+        Some(b'n') => '\n',
+        Some(b't') => '\t',
+        Some(b'r') => '\r',
+        Some(b'b') => '\u{8}',
+        Some(b'f') => '\u{c}',
+        Some(&byte) if byte.is_ascii() => char::from(byte),
+        _ => return ('\\', 1),
+    };
+    (character, 2)
+}
+
+#[inline]
+fn unicode_escape(bytes: &[u8]) -> (char, usize) {
+    let Some(unit) = code_unit(bytes) else { return (char::REPLACEMENT_CHARACTER, 2) };
+    if let Some(character) = char::from_u32(unit.into()) {
+        return (character, 6);
+    }
+    let pair = bytes.get(6..).and_then(code_unit).and_then(|low| char::decode_utf16([unit, low]).next()?.ok());
+    pair.map_or((char::REPLACEMENT_CHARACTER, 6), |character| (character, 12))
+}
+
+/// The value of each hexadecimal digit, and -1 for other bytes. Branching on digits is several times slower.
+const HEX: [i8; 256] = {
+    let mut table = [-1; 256];
+    let mut byte = 0;
+    while byte < table.len() {
+        if let Some(digit) = (byte as u8 as char).to_digit(16) {
+            table[byte] = digit as i8;
+        }
+        byte += 1;
+    }
+    table
+};
+
+#[inline]
+fn code_unit(bytes: &[u8]) -> Option<u16> {
+    let [b'\\', b'u', digits @ ..] = bytes.first_chunk::<6>()? else { return None };
+    digits.iter().fold(0, |unit, &digit| unit << 4 | i32::from(HEX[usize::from(digit)])).try_into().ok()
+}
