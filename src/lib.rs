@@ -3,6 +3,7 @@
 // No panic on anything a caller, a provider or a store sends.
 #![cfg_attr(not(test), warn(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::unreachable))]
 
+mod ledger;
 mod provider;
 mod terms;
 mod wire;
@@ -10,6 +11,9 @@ mod wire;
 #[cfg(feature = "sim")]
 pub mod sim;
 
+#[cfg(feature = "metrics")]
+pub use ledger::Metrics;
+pub use ledger::{Entry, JsonLines, Mark, Sink};
 pub use terms::{
     AttemptRecord, Bound, CallOptions, Capability, ConfigError, Delivered, Event, Failure, FailureClass, FinalStatus,
     Price, Priority, Record, Refusal, RefusalReason, Scope, SkippedRoute, Usage,

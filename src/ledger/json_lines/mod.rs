@@ -1,0 +1,127 @@
+//! A sink that writes lines from a thread of its own.
+
+mod output;
+mod queue;
+#[cfg(test)]
+mod tests;
+
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, thread};
+
+use self::output::Output;
+use self::queue::Queue;
+use super::{Entry, Sink};
+
+const FLUSH_PATIENCE: Duration = Duration::from_secs(2);
+
+/// Writes each entry as one line of JSON, without ever blocking or failing a call.
+///
+/// Lines wait in a queue of 16 MiB for a thread that writes them as soon as it can. A line that finds the queue
+/// full, or whose write fails, is dropped, counted in [`dropped`](Self::dropped), and reported in a `tracing`
+/// warning at most every ten seconds.
+///
+/// Clones share the queue. Dropping the last one flushes it, as [`flush`](Self::flush) does.
+///
+/// ```
+/// use tower_llm_limits::{Entry, JsonLines, Record, Sink};
+///
+/// # let folder = tempfile::tempdir()?;
+/// # let path = folder.path().join("ledger.jsonl");
+/// let ledger = JsonLines::open(&path)?;
+/// ledger.write(&Entry::Call(Record::default()));
+/// ledger.flush()?;
+/// assert_eq!(std::fs::read_to_string(&path)?.lines().count(), 1);
+/// # Ok::<(), std::io::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct JsonLines(Arc<Owner>);
+
+/// Ends the thread when the last clone goes.
+struct Owner(Arc<Queue>);
+
+impl JsonLines {
+    /// Appends to the file at `path`, and creates it if need be. A torn last line is closed off first.
+    ///
+    /// # Errors
+    ///
+    /// If the file cannot be opened, or the thread cannot start.
+    pub fn open(path: impl AsRef<Path>) -> io::Result<Self> {
+        let mut file = File::options().create(true).read(true).append(true).open(path)?;
+        let mid_line = ends_mid_line(&mut file)?;
+        Self::start(Output::new(file, mid_line))
+    }
+
+    /// Writes to `writer`, such as standard output, and flushes it after each batch of lines.
+    ///
+    /// # Errors
+    ///
+    /// If the thread cannot start.
+    pub fn new(writer: impl Write + Send + 'static) -> io::Result<Self> {
+        Self::start(Output::new(writer, false))
+    }
+
+    fn start(mut output: Output<impl Write + Send + 'static>) -> io::Result<Self> {
+        let queue = Arc::new(Queue::new());
+        let owner = Owner(Arc::clone(&queue));
+        thread::Builder::new().name("llm-ledger".into()).spawn(move || queue.drain(|lines| output.write(lines)))?;
+        Ok(Self(Arc::new(owner)))
+    }
+
+    /// Blocks until every line queued so far has been written or dropped, for two seconds at most.
+    ///
+    /// # Errors
+    ///
+    /// [`io::ErrorKind::TimedOut`] if lines are still waiting by then. They stay in the queue.
+    pub fn flush(&self) -> io::Result<()> {
+        match self.0.0.wait_for_writer(FLUSH_PATIENCE) {
+            0 => Ok(()),
+            lines => Err(io::Error::new(io::ErrorKind::TimedOut, format!("{lines} ledger lines are still unwritten"))),
+        }
+    }
+
+    /// How many entries were lost to a full queue or a failed write.
+    pub fn dropped(&self) -> u64 {
+        self.0.0.dropped()
+    }
+}
+
+fn ends_mid_line(file: &mut File) -> io::Result<bool> {
+    let metadata = file.metadata()?;
+    if !metadata.is_file() || metadata.len() == 0 {
+        return Ok(false);
+    }
+    let mut last = [0];
+    file.seek(SeekFrom::End(-1))?;
+    file.read_exact(&mut last)?;
+    Ok(last != *b"\n")
+}
+
+impl Sink for JsonLines {
+    fn write(&self, entry: &Entry) {
+        let mut line = Vec::with_capacity(1024);
+        match serde_json::to_writer(&mut line, entry) {
+            Ok(()) => self.0.0.push(&line),
+            Err(error) => self.0.0.lose(1, &error),
+        }
+    }
+}
+
+impl fmt::Debug for JsonLines {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("JsonLines").field("dropped", &self.dropped()).finish_non_exhaustive()
+    }
+}
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        self.0.close();
+        let (unwritten, dropped) = (self.0.wait_for_writer(FLUSH_PATIENCE), self.0.dropped());
+        if unwritten > 0 || dropped > 0 {
+            tracing::warn!(unwritten, dropped, "the ledger closed with entries missing");
+        }
+    }
+}

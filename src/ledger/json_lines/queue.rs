@@ -1,0 +1,101 @@
+//! The lines that wait for the writing thread. Its lock is never held during I/O.
+
+use std::sync::{Condvar, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+use std::{fmt, mem};
+
+use super::output::Loss;
+use crate::terms::lock;
+
+pub(super) const MAX_QUEUED_BYTES: usize = 16 << 20;
+const WARNING_INTERVAL: Duration = Duration::from_secs(10);
+
+pub(super) struct Queue {
+    state: Mutex<State>,
+    has_work: Condvar,
+    progressed: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    lines: Vec<u8>,
+    /// Running totals of lines. The writer has finished with a line whether it wrote or lost it.
+    queued: u64,
+    finished: u64,
+    dropped: u64,
+    warned_at: Option<Instant>,
+    closed: bool,
+}
+
+impl Queue {
+    pub(super) fn new() -> Self {
+        // A series that starts at zero lets an alert see the first drop.
+        #[cfg(feature = "metrics")]
+        crate::ledger::metrics::count_dropped(0);
+        Self { state: Mutex::default(), has_work: Condvar::new(), progressed: Condvar::new() }
+    }
+
+    pub(super) fn push(&self, line: &[u8]) {
+        let mut state = lock(&self.state);
+        if state.lines.len() + line.len() >= MAX_QUEUED_BYTES {
+            drop(state);
+            return self.lose(1, &"the queue is full");
+        }
+        let was_idle = state.lines.is_empty();
+        state.lines.extend_from_slice(line);
+        state.lines.push(b'\n');
+        state.queued += 1;
+        drop(state);
+        if was_idle {
+            self.has_work.notify_one();
+        }
+    }
+
+    pub(super) fn lose(&self, lines: u64, cause: &dyn fmt::Display) {
+        #[cfg(feature = "metrics")]
+        crate::ledger::metrics::count_dropped(lines);
+        let mut state = lock(&self.state);
+        state.dropped += lines;
+        if state.warned_at.is_none_or(|at| at.elapsed() >= WARNING_INTERVAL) {
+            state.warned_at = Some(Instant::now());
+            let dropped = state.dropped;
+            drop(state);
+            tracing::warn!(dropped, %cause, "the ledger is dropping entries");
+        }
+    }
+
+    pub(super) fn dropped(&self) -> u64 {
+        lock(&self.state).dropped
+    }
+
+    /// Hands batches of whole lines to `write` until the queue is closed and empty.
+    pub(super) fn drain(&self, mut write: impl FnMut(&[u8]) -> Result<(), Loss>) {
+        loop {
+            let waited = self.has_work.wait_while(lock(&self.state), |state| state.lines.is_empty() && !state.closed);
+            let mut state = waited.unwrap_or_else(PoisonError::into_inner);
+            let (batch, through) = (mem::take(&mut state.lines), state.queued);
+            drop(state);
+            if batch.is_empty() {
+                return;
+            }
+            if let Err(loss) = write(&batch) {
+                self.lose(loss.lines, &loss.cause);
+            }
+            lock(&self.state).finished = through;
+            self.progressed.notify_all();
+        }
+    }
+
+    /// Waits for the lines queued so far, and returns how many of them are left.
+    pub(super) fn wait_for_writer(&self, patience: Duration) -> u64 {
+        let state = lock(&self.state);
+        let target = state.queued;
+        let waited = self.progressed.wait_timeout_while(state, patience, |state| state.finished < target);
+        target.saturating_sub(waited.unwrap_or_else(PoisonError::into_inner).0.finished)
+    }
+
+    pub(super) fn close(&self) {
+        lock(&self.state).closed = true;
+        self.has_work.notify_one();
+    }
+}

@@ -1,0 +1,37 @@
+//! Every metric's name and help text.
+
+macro_rules! declare {
+    ($($describe:ident $constant:ident = $name:literal, $help:literal;)*) => {
+        $(pub(super) const $constant: &str = $name;)*
+
+        #[cfg(test)]
+        pub(super) const ALL: &[&str] = &[$($name),*];
+
+        pub(super) fn describe() {
+            $(metrics::$describe!($constant, $help);)*
+        }
+    };
+}
+
+declare! {
+    describe_counter CALLS = "llm_calls_total", "Calls that have ended, by final status.";
+    describe_counter FIRST_ATTEMPT_SUCCESSES = "llm_first_attempt_successes_total", "Calls served by one attempt.";
+    describe_counter ATTEMPTS = "llm_attempts_total", "Attempts sent.";
+    describe_counter ATTEMPT_FAILURES = "llm_attempt_failures_total", "Attempts that failed, by class.";
+    describe_counter THROTTLES = "llm_throttles_total", "Attempts that drew a 429 or another throttle, by class.";
+    describe_counter REFUSALS = "llm_refusals_total", "Calls answered locally, by reason.";
+    describe_counter FALLBACKS = "llm_fallbacks_total", "Calls that moved to another route, by final status.";
+    describe_counter INPUT_TOKENS = "llm_input_tokens_total", "Input tokens reported, cached ones included.";
+    describe_counter CACHED_TOKENS = "llm_cached_input_tokens_total", "Input tokens read from the cache.";
+    describe_counter OUTPUT_TOKENS = "llm_output_tokens_total", "Output tokens reported, reasoning included.";
+    describe_counter RESERVED_TOKENS = "llm_reserved_tokens_total", "Tokens reserved by calls that reported usage.";
+    describe_counter USED_TOKENS = "llm_used_tokens_total", "Tokens used by calls that had a reservation.";
+    describe_counter COST = "llm_cost_nanos_total", "Cost, in billionths of the price's currency.";
+    describe_counter MARKS = "llm_marks_total", "Results that the caller judged, by verdict.";
+    describe_counter DROPPED = "llm_ledger_dropped_total", "Ledger entries lost to a full queue or a failed write.";
+    describe_histogram ATTEMPTS_PER_SUCCESS = "llm_attempts_per_success", "Attempts that a successful call took.";
+    describe_histogram QUEUE_WAIT = "llm_queue_wait_seconds", "Time a call waited for capacity.";
+    describe_histogram RETRY_WAIT = "llm_retry_wait_seconds", "Time a call spent backing off.";
+    describe_histogram MODEL_LATENCY = "llm_model_latency_seconds", "Duration of a call's last attempt.";
+    describe_histogram CALL_DURATION = "llm_call_duration_seconds", "Duration of a call from end to end.";
+}

@@ -1,0 +1,100 @@
+use metrics_exporter_prometheus::PrometheusBuilder;
+
+use super::*;
+use crate::ledger::JsonLines;
+use crate::ledger::entry::tests::fallen_back;
+use crate::terms::{AttemptRecord, RefusalReason};
+
+struct Scrape(String);
+
+impl Scrape {
+    fn after(act: impl FnOnce()) -> Self {
+        let recorder = PrometheusBuilder::new().build_recorder();
+        metrics::with_local_recorder(&recorder, act);
+        Self(recorder.handle().render())
+    }
+
+    fn of(metrics: Metrics, calls: impl IntoIterator<Item = Record>) -> Self {
+        Self::after(|| calls.into_iter().for_each(|call| metrics.write(&Entry::Call(call))))
+    }
+
+    fn series(&self, name: &str, label: &str) -> Vec<f64> {
+        let lines = self.0.lines().filter(|line| line.split(['{', ' ']).next() == Some(name) && line.contains(label));
+        lines.map(|line| line.rsplit(' ').next().unwrap().parse().unwrap()).collect()
+    }
+}
+
+#[test]
+fn a_call_that_fell_back_is_counted_on_each_route_it_used() {
+    let scrape = Scrape::of(Metrics::new(), [fallen_back()]);
+    let backup =
+        r#"provider="azure",route="backup",environment="production",model="gpt-4.1",tenant="acme",workload="chat""#;
+    for (name, label, value) in [
+        (names::CALLS, r#"status="success""#, 1.0),
+        (names::FALLBACKS, r#"status="success""#, 1.0),
+        (names::FIRST_ATTEMPT_SUCCESSES, backup, 0.0),
+        (names::ATTEMPTS, backup, 1.0),
+        (names::ATTEMPTS, r#"provider="",route="primary""#, 1.0),
+        (names::THROTTLES, r#"route="primary""#, 1.0),
+        (names::ATTEMPT_FAILURES, r#"class="rate_tokens""#, 1.0),
+        (names::INPUT_TOKENS, backup, 100.0),
+        (names::CACHED_TOKENS, backup, 40.0),
+        (names::OUTPUT_TOKENS, backup, 20.0),
+        (names::RESERVED_TOKENS, backup, 610.0),
+        (names::USED_TOKENS, backup, 120.0),
+        (names::COST, backup, 300_000.0),
+        ("llm_attempts_per_success_sum", backup, 2.0),
+        ("llm_queue_wait_seconds_sum", backup, 0.25),
+        ("llm_retry_wait_seconds_sum", backup, 0.5),
+        ("llm_model_latency_seconds_sum", backup, 1.0),
+        ("llm_call_duration_seconds_sum", backup, 2.0),
+    ] {
+        assert_eq!(scrape.series(name, label), [value], "{name} {label}");
+    }
+}
+
+#[test]
+fn a_refusal_is_no_attempt_and_a_billing_429_keeps_its_class() {
+    let refused = Record {
+        final_status: FinalStatus::Refused,
+        refusal: Some(RefusalReason::QueueFull),
+        route_requested: Some("primary".into()),
+        reserved_tokens: Some(99),
+        ..Record::default()
+    };
+    let attempt = AttemptRecord { status: Some(429), class: Some(FailureClass::Billing), ..AttemptRecord::default() };
+    let unpaid = Record { final_status: FinalStatus::Failed, attempts: vec![attempt], ..Record::default() };
+    let scrape = Scrape::of(Metrics::new(), [refused, unpaid]);
+    assert_eq!(scrape.series(names::REFUSALS, r#"reason="queue_full""#), [1.0]);
+    assert_eq!(scrape.series(names::THROTTLES, r#"class="billing""#), [1.0]);
+    assert_eq!(scrape.series(names::ATTEMPTS, ""), [1.0]);
+    assert!(scrape.series(names::FALLBACKS, "").is_empty());
+    assert!(scrape.series(names::RESERVED_TOKENS, "").is_empty());
+}
+
+#[test]
+fn many_tenants_share_one_label_and_cost_the_others_nothing() {
+    let calls = (0..1000).map(|n| Record { tenant: Some(n.to_string().into()), ..fallen_back() });
+    let scrape = Scrape::of(Metrics::new(), calls);
+    assert_eq!(scrape.series(names::CALLS, "").len(), 101);
+    assert_eq!(scrape.series(names::CALLS, r#"model="gpt-4.1",tenant="other",workload="chat""#), [900.0]);
+}
+
+#[test]
+fn combinations_are_bounded_too_and_no_call_goes_uncounted() {
+    let name = |n: u32| Some(n.to_string().into());
+    let calls = (0..400).map(|n| Record { tenant: name(n % 20), model: name(n / 20), ..Record::default() });
+    let series = Scrape::of(Metrics::new().max_label_sets(50), calls).series(names::CALLS, "");
+    assert_eq!((series.len(), series.iter().sum()), (51, 400.0));
+}
+
+#[test]
+fn marks_and_dropped_lines_are_counted() {
+    let scrape = Scrape::after(|| {
+        Metrics::new().write(&Entry::Mark(Mark::of(&fallen_back(), false)));
+        let larger_than_the_queue = Record { request_id: "x".repeat(16 << 20).into(), ..Record::default() };
+        JsonLines::new(std::io::sink()).unwrap().write(&Entry::Call(larger_than_the_queue));
+    });
+    assert_eq!(scrape.series(names::MARKS, r#"workload="chat",verdict="rejected""#), [1.0]);
+    assert_eq!(scrape.series(names::DROPPED, ""), [1.0]);
+}
