@@ -1,3 +1,17 @@
 //! Providers as data: how each one counts, what its headers mean, and how it words its errors.
 
+mod classify;
 mod counting;
+mod error_view;
+mod handle;
+mod headers;
+mod known;
+mod profile;
+mod time;
+
+pub(crate) use counting::Counting;
+pub use counting::{ChargeRule, Refill};
+pub use error_view::ErrorView;
+pub(crate) use error_view::Quota;
+pub use handle::{Provider, UnknownProvider};
+pub(crate) use time::parse_span;

@@ -1,0 +1,65 @@
+//! Decides what kind of failure an error is. Structured fields come first, then the status, then prose.
+
+mod codes;
+mod hint;
+mod prose;
+mod throttle;
+
+use std::time::SystemTime;
+
+use self::prose::Prose;
+use super::headers::Bucket;
+use super::{ErrorView, Provider};
+use crate::terms::{Failure, FailureClass};
+
+/// Everything that is known about one error.
+struct Evidence<'a> {
+    error: &'a ErrorView<'a>,
+    prose: Prose,
+    buckets: Vec<Bucket>,
+}
+
+impl Provider {
+    pub(crate) fn failure(&self, error: &ErrorView<'_>, now: SystemTime) -> Failure {
+        let evidence = Evidence { error, prose: Prose::new(&error.message), buckets: self.buckets(error.headers, now) };
+        let asked = hint::asked_for(&evidence, now);
+        let class = self.users_class(error).unwrap_or_else(|| match self.class(&evidence) {
+            class if class.is_throttle() && self.profile.daily_from_hint.is_some_and(|long| asked >= Some(long)) => {
+                FailureClass::DailyQuota
+            }
+            FailureClass::InvalidRequest if should_retry(error) == Some(true) => FailureClass::ServerError,
+            class => class,
+        });
+        let mut failure = Failure::new(class);
+        failure.vetoed = should_retry(error) == Some(false);
+        failure.stated = throttle::stated_limit(&evidence, class);
+        if failure.is_retryable() || class == FailureClass::DailyQuota {
+            (failure.hint, failure.hint_is_upper_bound) = hint::choose(&evidence, class, asked);
+        }
+        failure
+    }
+
+    fn class(&self, evidence: &Evidence<'_>) -> FailureClass {
+        let Evidence { error, prose, .. } = evidence;
+        if let Some(class) = codes::definite(error) {
+            return class;
+        }
+        let rough = codes::rough(error).or_else(|| prose.rough_class()).unwrap_or(FailureClass::ServerError);
+        match rough {
+            FailureClass::RateUnknown => throttle::class(self.profile, evidence),
+            FailureClass::InvalidRequest | FailureClass::Permission | FailureClass::Auth => {
+                prose.rejection().unwrap_or(rough)
+            }
+            // Some servers report an overlong prompt as their own failure, or as too many bytes.
+            FailureClass::ServerError | FailureClass::RequestTooLarge if prose.blames_context() => {
+                FailureClass::ContextLength
+            }
+            FailureClass::ServerError if prose.blames_capacity() => FailureClass::Overloaded,
+            _ => rough,
+        }
+    }
+}
+
+fn should_retry(error: &ErrorView<'_>) -> Option<bool> {
+    error.headers.get("x-should-retry")?.to_str().ok()?.trim().to_ascii_lowercase().parse().ok()
+}

@@ -1,0 +1,176 @@
+//! The public face of a provider: a built-in profile and the user's changes to it.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use http::header::AUTHORIZATION;
+use http::{HeaderName, HeaderValue};
+
+use super::error_view::same_code;
+use super::profile::{KeyStyle, Profile};
+use super::{ChargeRule, Counting, ErrorView, Refill, known};
+use crate::terms::FailureClass;
+use crate::wire::Dialect;
+
+type Classifier = Arc<dyn Fn(&ErrorView<'_>) -> Option<FailureClass> + Send + Sync>;
+
+/// Whose meter a request goes through: how it counts, what its headers mean and how it words its errors.
+///
+/// Start from the nearest built-in provider to define your own. Clones are cheap.
+///
+/// ```
+/// use tower_llm_limits::{ChargeRule, FailureClass, Provider};
+///
+/// // Here `insufficient_quota` clears within a minute, so it is no billing error.
+/// let provider = Provider::generic()
+///     .named("dashscope")
+///     .charge_rule(ChargeRule::Usage)
+///     .classify(|error| error.has_code("insufficient_quota").then_some(FailureClass::RateTokens));
+/// assert_eq!(provider.name(), "dashscope");
+/// assert_eq!("Llama.cpp".parse::<Provider>()?.name(), "llamacpp");
+/// # Ok::<(), tower_llm_limits::UnknownProvider>(())
+/// ```
+#[derive(Clone)]
+pub struct Provider {
+    pub(super) profile: &'static Profile,
+    changes: Option<Arc<Changes>>,
+}
+
+#[derive(Clone)]
+struct Changes {
+    name: Option<String>,
+    counting: Counting,
+    rule_is_stated: bool,
+    key_header: Option<HeaderName>,
+    classifiers: Vec<Classifier>,
+}
+
+impl Provider {
+    pub(super) fn from_profile(profile: &'static Profile) -> Self {
+        Self { profile, changes: None }
+    }
+
+    /// The provider at `host`, which may carry a port. An unknown host is generic.
+    pub(crate) fn of_host(host: &str) -> Self {
+        let host = host.split(':').next().unwrap_or(host).trim_end_matches('.').to_ascii_lowercase();
+        known::ALL.iter().copied().find(|profile| profile.serves(&host)).map_or_else(Self::generic, Self::from_profile)
+    }
+
+    /// Sets the name shown in spans, metrics and the ledger.
+    #[must_use]
+    pub fn named(self, name: impl Into<String>) -> Self {
+        self.change(|changes| changes.name = Some(name.into()))
+    }
+
+    /// Sets what the token limit charges for a request, on every model.
+    #[must_use]
+    pub fn charge_rule(self, rule: ChargeRule) -> Self {
+        self.change(|changes| (changes.counting.rule, changes.rule_is_stated) = (rule, true))
+    }
+
+    /// Sets how the per-minute limits give room back.
+    #[must_use]
+    pub fn refill(self, refill: Refill) -> Self {
+        self.change(|changes| changes.counting.refill = refill)
+    }
+
+    /// Sets the header that carries a route's API key. In `authorization`, the key follows `Bearer`.
+    #[must_use]
+    pub fn key_header(self, name: HeaderName) -> Self {
+        self.change(|changes| changes.key_header = Some(name))
+    }
+
+    /// Adds a rule that sees each error first. When it returns `None`, earlier rules and then the built-in ones decide.
+    #[must_use]
+    pub fn classify(self, rule: impl Fn(&ErrorView<'_>) -> Option<FailureClass> + Send + Sync + 'static) -> Self {
+        self.change(|changes| changes.classifiers.push(Arc::new(rule)))
+    }
+
+    fn change(mut self, edit: impl FnOnce(&mut Changes)) -> Self {
+        let counting = self.profile.counting;
+        let unchanged = Changes { name: None, counting, rule_is_stated: false, key_header: None, classifiers: Vec::new() };
+        edit(Arc::make_mut(self.changes.get_or_insert_with(|| Arc::new(unchanged))));
+        self
+    }
+
+    /// The name used in configuration files, such as `openai`, or the one given to [`named`](Self::named).
+    pub fn name(&self) -> &str {
+        self.given_name().unwrap_or(self.profile.name)
+    }
+
+    /// The value of OpenTelemetry's `gen_ai.provider.name`.
+    pub(crate) fn otel_name(&self) -> &str {
+        self.given_name().or(self.profile.otel_name).unwrap_or(self.profile.name)
+    }
+
+    fn given_name(&self) -> Option<&str> {
+        self.changes.as_ref()?.name.as_deref()
+    }
+
+    pub(crate) fn counting(&self) -> &Counting {
+        self.changes.as_ref().map_or(&self.profile.counting, |changes| &changes.counting)
+    }
+
+    /// As `counting`, for a provider that meters some makers' models by another rule.
+    pub(crate) fn counting_for(&self, model: Option<&str>) -> Counting {
+        let counting = *self.counting();
+        if self.changes.as_ref().is_some_and(|changes| changes.rule_is_stated) {
+            return counting;
+        }
+        let is_ours = |part: &str| model.is_some_and(|model| model.to_ascii_lowercase().contains(part));
+        let special = self.profile.rule_by_model.iter().find(|(part, _)| is_ours(part));
+        special.map_or(counting, |&(_, rule)| Counting { rule, ..counting })
+    }
+
+    /// The header that presents `key`. `None` if the key cannot go in a header.
+    pub(crate) fn credential(&self, dialect: Option<Dialect>, key: &str) -> Option<(HeaderName, HeaderValue)> {
+        let stated = self.changes.as_ref().and_then(|changes| changes.key_header.clone());
+        let name = stated.unwrap_or_else(|| match (self.profile.key_style, dialect) {
+            (KeyStyle::Header(_) | KeyStyle::ByDialect { .. }, Some(Dialect::Messages)) => HeaderName::from_static("x-api-key"),
+            (KeyStyle::Header(name), _) => HeaderName::from_static(name),
+            (KeyStyle::ByDialect { .. }, Some(Dialect::Gemini)) => HeaderName::from_static("x-goog-api-key"),
+            (KeyStyle::ByDialect { otherwise }, None) => HeaderName::from_static(otherwise),
+            _ => AUTHORIZATION,
+        });
+        let scheme = if name == AUTHORIZATION { "Bearer " } else { "" };
+        let mut value = HeaderValue::try_from(format!("{scheme}{}", key.trim())).ok()?;
+        value.set_sensitive(true);
+        Some((name, value))
+    }
+
+    pub(super) fn users_class(&self, error: &ErrorView<'_>) -> Option<FailureClass> {
+        self.changes.as_ref()?.classifiers.iter().rev().find_map(|rule| rule(error))
+    }
+}
+
+impl fmt::Debug for Provider {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Provider").field(&self.name()).finish()
+    }
+}
+
+impl FromStr for Provider {
+    type Err = UnknownProvider;
+
+    /// Finds a built-in provider by name. Case, spaces and punctuation do not matter.
+    fn from_str(name: &str) -> Result<Self, UnknownProvider> {
+        let found = known::ALL.iter().copied().find(|profile| same_code(profile.name, name));
+        found.map(Self::from_profile).ok_or_else(|| UnknownProvider { name: name.chars().take(40).collect() })
+    }
+}
+
+/// No built-in [`Provider`] has this name. The message lists the names there are.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct UnknownProvider {
+    name: String,
+}
+
+impl fmt::Display for UnknownProvider {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names: Vec<_> = known::ALL.iter().map(|profile| profile.name).collect();
+        write!(f, "unknown provider {:?}; expected one of {}", self.name, names.join(", "))
+    }
+}
+
+impl std::error::Error for UnknownProvider {}

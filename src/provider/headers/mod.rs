@@ -1,0 +1,122 @@
+//! Limit headers, read into one form.
+
+mod ietf;
+mod names;
+mod window;
+
+use std::time::{Duration, SystemTime};
+
+use http::HeaderMap;
+
+use self::names::{Field, Label};
+use super::Provider;
+use super::time::{DAY, HOUR, MINUTE, SECOND, parse_number, parse_span, parse_wait, seconds};
+use crate::terms::{Meter, Reading};
+
+/// More limits than this in one response are ignored.
+const MAX_BUCKETS: usize = 16;
+/// Larger counts are placeholders for "no limit".
+const MAX_COUNT: f64 = 1e15;
+
+/// One limit, with its window exactly as the headers gave it.
+#[derive(Clone, Copy)]
+pub(super) struct Bucket {
+    pub(super) reading: Reading,
+    /// The reset is when room comes, rather than when the bucket is full.
+    pub(super) reset_is_wait: bool,
+}
+
+/// The text of the headers that share a label.
+#[derive(Default)]
+struct Texts<'a> {
+    limit: Option<&'a str>,
+    remaining: Option<&'a str>,
+    reset: Option<&'a str>,
+    period: Option<&'a str>,
+}
+
+impl Provider {
+    /// What a response's headers say about the provider's limits: at most one reading for each meter and window.
+    pub(crate) fn readings(&self, headers: &HeaderMap, now: SystemTime) -> Vec<Reading> {
+        let mut readings: Vec<Reading> = Vec::new();
+        let buckets = self.buckets(headers, now);
+        for new in buckets.iter().filter_map(|bucket| in_standard_window(bucket.reading)) {
+            match readings.iter_mut().find(|old| (old.meter, old.window) == (new.meter, new.window)) {
+                Some(old) if new.remaining.unwrap_or(u64::MAX) < old.remaining.unwrap_or(u64::MAX) => *old = new,
+                Some(_) => {}
+                None => readings.push(new),
+            }
+        }
+        readings
+    }
+
+    pub(super) fn buckets(&self, headers: &HeaderMap, now: SystemTime) -> Vec<Bucket> {
+        let mut groups: Vec<(Label, Texts<'_>)> = Vec::new();
+        let mut has_ietf_fields = false;
+        for (name, value) in headers {
+            has_ietf_fields |= matches!(name.as_str(), "ratelimit" | "ratelimit-policy");
+            let Some((label, field)) = names::parse(name.as_str()) else { continue };
+            let at = groups.iter().position(|(known, _)| *known == label).unwrap_or(groups.len());
+            if at == groups.len() && at < MAX_BUCKETS {
+                groups.push((label, Texts::default()));
+            }
+            let Some((_, texts)) = groups.get_mut(at) else { continue };
+            *match field {
+                Field::Limit => &mut texts.limit,
+                Field::Remaining => &mut texts.remaining,
+                Field::Reset => &mut texts.reset,
+                Field::Period => &mut texts.period,
+            } = value.to_str().ok();
+        }
+        drop_derived_total(&mut groups);
+        let mut buckets: Vec<_> = groups.iter().map(|(label, texts)| self.bucket(*label, texts, headers, now)).collect();
+        if has_ietf_fields {
+            buckets.extend(ietf::buckets(headers));
+        }
+        buckets
+    }
+
+    fn bucket(&self, label: Label, texts: &Texts<'_>, headers: &HeaderMap, now: SystemTime) -> Bucket {
+        let limit = texts.limit.and_then(parse_count);
+        // A limit of zero beside an answer is a placeholder, and so is its remainder.
+        let remaining = texts.remaining.and_then(parse_count).filter(|_| limit != Some(0));
+        let reset = texts.reset.and_then(|text| match parse_number(text) {
+            Some(count) if self.profile.reset_may_be_millis && count > 60.0 => Some(seconds(count / 1000.0)),
+            _ => parse_wait(text, headers, now),
+        });
+        let stated = label.window.or_else(|| texts.period.and_then(parse_span)).filter(|window| !window.is_zero());
+        let limit = limit.filter(|&limit| limit > 0);
+        let mut reading = Reading { meter: label.meter, limit, remaining, reset, window: stated };
+        let reset_is_wait = label.family == names::Family::Bare;
+        if stated.is_none() && !reset_is_wait {
+            reading.window = window::find(self.profile, &reading);
+        }
+        Bucket { reading, reset_is_wait }
+    }
+}
+
+fn parse_count(text: &str) -> Option<u64> {
+    // An older IETF draft appends policies to the number.
+    let number = text.split([',', ';']).next().filter(|number| *number == text || text.contains('='))?;
+    parse_number(number).filter(|&count| count < MAX_COUNT).map(|count| count as u64)
+}
+
+/// Anthropic's `tokens` headers only restate its input and output meters, unless a workspace limit is tighter.
+fn drop_derived_total(groups: &mut Vec<(Label, Texts<'_>)>) {
+    let is = |label: &Label, meter| label.family == names::Family::Anthropic && label.meter == meter;
+    let limit = |meter| groups.iter().find(|(label, _)| is(label, meter))?.1.limit.and_then(parse_count);
+    let (Some(input), Some(output)) = (limit(Meter::InputTokens), limit(Meter::OutputTokens)) else { return };
+    if limit(Meter::Tokens).is_none_or(|total| total >= input + output || total == input || total == output) {
+        groups.retain(|(label, _)| !is(label, Meter::Tokens));
+    }
+}
+
+/// Restates a limit over an odd window, such as ten seconds, as a rate. Its level then says nothing.
+fn in_standard_window(reading: Reading) -> Option<Reading> {
+    const STANDARD: [Duration; 4] = [SECOND, MINUTE, HOUR, DAY];
+    reading.limit.or(reading.remaining)?;
+    let Some(window) = reading.window.filter(|window| !STANDARD.contains(window)) else { return Some(reading) };
+    let standard = STANDARD.into_iter().find(|&standard| standard > window)?;
+    let limit = reading.limit? as f64 * standard.div_duration_f64(window);
+    Some(Reading { limit: Some(limit as u64), remaining: None, reset: None, window: Some(standard), ..reading })
+}

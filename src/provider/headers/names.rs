@@ -1,0 +1,88 @@
+//! What the name of a limit header says.
+
+use std::time::Duration;
+
+use crate::provider::time::{DAY, HOUR, MINUTE, SECOND};
+use crate::terms::Meter;
+
+/// Tells one limit's headers from another's.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Label {
+    pub(super) family: Family,
+    pub(super) meter: Meter,
+    pub(super) window: Option<Duration>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Family {
+    /// `x-ratelimit-limit-tokens` and its like.
+    Metered,
+    /// OpenAI's second bucket, `x-ratelimit-limit-project-tokens`.
+    Project,
+    Anthropic,
+    /// `x-ratelimit-limit` and `ratelimit-limit`, which name no meter.
+    Bare,
+}
+
+pub(super) enum Field {
+    Limit,
+    Remaining,
+    Reset,
+    Period,
+}
+
+pub(super) fn parse(name: &str) -> Option<(Label, Field)> {
+    if let Some(rest) = name.strip_prefix("anthropic-ratelimit-") {
+        let (meter, field) = rest.rsplit_once('-')?;
+        let label = Label { family: Family::Anthropic, meter: parse_meter(meter)?, window: Some(MINUTE) };
+        return Some((label, parse_field(field)?));
+    }
+    let rest = name.strip_prefix("x-ratelimit-").or_else(|| name.strip_prefix("ratelimit-"))?;
+    let Some((field, rest)) = rest.split_once('-') else {
+        return Some((Label { family: Family::Bare, meter: Meter::Requests, window: None }, parse_field(rest)?));
+    };
+    let (family, rest) = rest.strip_prefix("project-").map_or((Family::Metered, rest), |rest| (Family::Project, rest));
+    let (meter, window) = match parse_meter(rest) {
+        Some(meter) => (meter, None),
+        None => {
+            let (meter, window) = rest.split_once('-')?;
+            (parse_meter(meter)?, Some(parse_window(window)?))
+        }
+    };
+    Some((Label { family, meter, window }, parse_field(field)?))
+}
+
+fn parse_field(name: &str) -> Option<Field> {
+    match name {
+        "limit" => Some(Field::Limit),
+        "remaining" => Some(Field::Remaining),
+        "reset" => Some(Field::Reset),
+        "renewalperiod" => Some(Field::Period),
+        _ => None,
+    }
+}
+
+fn parse_meter(name: &str) -> Option<Meter> {
+    match name {
+        "requests" | "req" => Some(Meter::Requests),
+        "tokens" => Some(Meter::Tokens),
+        "input-tokens" | "tokens-prompt" => Some(Meter::InputTokens),
+        "output-tokens" | "tokens-generated" => Some(Meter::OutputTokens),
+        _ => None,
+    }
+}
+
+/// Reads `minute`, `per-minute` or `10-second`.
+fn parse_window(name: &str) -> Option<Duration> {
+    let name = name.strip_prefix("per-").unwrap_or(name);
+    let (count, unit) = name.split_once('-').unwrap_or(("1", name));
+    let unit = match unit {
+        "second" => SECOND,
+        "minute" => MINUTE,
+        "hour" => HOUR,
+        "day" => DAY,
+        "month" => DAY * 30,
+        _ => return None,
+    };
+    unit.checked_mul(count.parse().ok()?)
+}

@@ -1,0 +1,73 @@
+//! What there is to know about one provider.
+
+use std::time::Duration;
+
+use super::{ChargeRule, Counting};
+use crate::terms::FailureClass;
+
+/// The facts about a provider that differ from one to the next.
+pub(super) struct Profile {
+    pub(super) name: &'static str,
+    /// The value of `gen_ai.provider.name`, where it differs from `name`.
+    pub(super) otel_name: Option<&'static str>,
+    /// A pattern matches that host and its subdomains. One `*` stands for any text.
+    pub(super) hosts: &'static [&'static str],
+    pub(super) key_style: KeyStyle,
+    pub(super) counting: Counting,
+    /// Models, by a part of their name, that are charged by another rule.
+    pub(super) rule_by_model: &'static [(&'static str, ChargeRule)],
+    pub(super) request_window: Window,
+    pub(super) token_window: Window,
+    /// A reset with no unit is in milliseconds when it is too large to be seconds.
+    pub(super) reset_may_be_millis: bool,
+    /// Wording, in lower case, that gives a 429 another meaning here than elsewhere.
+    pub(super) throttle_phrases: &'static [(&'static str, FailureClass)],
+    /// The class of a 429 that names no limit.
+    pub(super) bare_throttle: FailureClass,
+    /// A throttle that asks for this long a wait is a spent daily allowance.
+    pub(super) daily_from_hint: Option<Duration>,
+}
+
+/// Where the API key goes.
+#[derive(Clone, Copy)]
+pub(super) enum KeyStyle {
+    Bearer,
+    Header(&'static str),
+    /// Where the maker of the request's dialect puts it. `otherwise` serves paths with no dialect.
+    ByDialect { otherwise: &'static str },
+}
+
+/// The span covered by a limit header whose name gives none.
+#[derive(Clone, Copy)]
+pub(super) enum Window {
+    Always(Duration),
+    /// This, unless the reset shows another.
+    Usually(Duration),
+    Unknown,
+}
+
+impl Profile {
+    /// An OpenAI-compatible host that documents nothing.
+    pub(super) const PLAIN: Self = Self {
+        name: "generic",
+        otel_name: None,
+        hosts: &[],
+        key_style: KeyStyle::Bearer,
+        counting: Counting::UNKNOWN,
+        rule_by_model: &[],
+        request_window: Window::Unknown,
+        token_window: Window::Unknown,
+        reset_may_be_millis: false,
+        throttle_phrases: &[],
+        bare_throttle: FailureClass::RateUnknown,
+        daily_from_hint: None,
+    };
+
+    /// `host` is in lower case, with no port.
+    pub(super) fn serves(&self, host: &str) -> bool {
+        self.hosts.iter().any(|pattern| match pattern.split_once('*') {
+            Some((start, end)) => host.starts_with(start) && host.ends_with(end),
+            None => host.strip_suffix(pattern).is_some_and(|rest| rest.is_empty() || rest.ends_with('.')),
+        })
+    }
+}

@@ -1,0 +1,99 @@
+//! The top-level fields that matter in a response or an event, found in one pass.
+
+use super::json::Json;
+use super::usage::Counts;
+
+/// Any that the document lacks is empty.
+#[derive(Default)]
+pub(in crate::wire) struct Fields<'a> {
+    pub(in crate::wire) root: Json<'a>,
+    pub(in crate::wire) kind: &'a [u8],
+    pub(in crate::wire) choices: Json<'a>,
+    pub(in crate::wire) candidates: Json<'a>,
+    pub(in crate::wire) prompt_feedback: Json<'a>,
+    pub(in crate::wire) usage: Json<'a>,
+    pub(in crate::wire) usage_metadata: Json<'a>,
+    pub(in crate::wire) invocation_metrics: Json<'a>,
+    pub(in crate::wire) done: Json<'a>,
+    pub(in crate::wire) stop_reason: Json<'a>,
+    pub(in crate::wire) status: &'a [u8],
+    pub(in crate::wire) id: Json<'a>,
+    pub(in crate::wire) request_id: Json<'a>,
+    object: &'a [u8],
+    error: Json<'a>,
+    groq: Json<'a>,
+    has_ollama_counts: bool,
+}
+
+impl<'a> Fields<'a> {
+    pub(in crate::wire) fn of(root: Json<'a>) -> Self {
+        let mut fields = Self { root, ..Self::default() };
+        for (key, value) in root.fields() {
+            match key {
+                b"type" => fields.kind = value.raw(),
+                b"object" => fields.object = value.raw(),
+                b"status" => fields.status = value.raw(),
+                b"error" => fields.error = value,
+                b"choices" => fields.choices = value,
+                b"candidates" => fields.candidates = value,
+                b"promptFeedback" => fields.prompt_feedback = value,
+                b"usage" => fields.usage = value,
+                b"usageMetadata" => fields.usage_metadata = value,
+                b"amazon-bedrock-invocationMetrics" => fields.invocation_metrics = value,
+                b"x_groq" => fields.groq = value,
+                b"done" => fields.done = value,
+                b"prompt_eval_count" | b"eval_count" => fields.has_ollama_counts = true,
+                b"stop_reason" | b"stopReason" => fields.stop_reason = value,
+                b"id" | b"name" => fields.id = value,
+                b"responseId" | b"request_id" => fields.request_id = value,
+                _ => {}
+            }
+        }
+        fields
+    }
+
+    pub(in crate::wire) fn holds_error(&self) -> bool {
+        is_error(self.error) || self.kind == b"error" || self.object == b"error"
+    }
+
+    /// Whether Gemini turned the prompt away.
+    pub(in crate::wire) fn prompt_is_blocked(&self) -> bool {
+        self.prompt_feedback.get("blockReason").is_filled() && !self.candidates.is_filled()
+    }
+
+    pub(in crate::wire) fn add_usage_to(&self, counts: &mut Counts) {
+        let ollama = if self.has_ollama_counts { self.root } else { Json::default() };
+        for usage in [self.invocation_metrics, self.groq.get("usage"), self.usage, self.usage_metadata, ollama] {
+            if usage.is_object() {
+                counts.read(usage);
+            }
+        }
+    }
+}
+
+/// Successful bodies hold an `error` too: null, empty, or an object of empty fields.
+pub(in crate::wire) fn is_error(error: Json<'_>) -> bool {
+    if error.is_object() { error.fields().any(|(_, value)| value.is_filled()) } else { error.is_filled() }
+}
+
+/// Why a model stopped, as far as it matters here.
+#[derive(Clone, Copy, PartialEq)]
+pub(in crate::wire) enum Stop {
+    Finished,
+    Refused,
+    Failed,
+}
+
+impl Stop {
+    /// Reads a finish or stop reason of any dialect. `None` while the model is still going.
+    pub(in crate::wire) fn of(reason: Json<'_>) -> Option<Self> {
+        match reason.raw() {
+            b"" | b"null" | b"FINISH_REASON_UNSPECIFIED" => None,
+            b"content_filter" | b"refusal" | b"guardrail_intervened" | b"content_filtered" => Some(Self::Refused),
+            b"SAFETY" | b"IMAGE_SAFETY" | b"PROHIBITED_CONTENT" | b"IMAGE_PROHIBITED_CONTENT" => Some(Self::Refused),
+            b"BLOCKLIST" | b"SPII" => Some(Self::Refused),
+            b"error" => Some(Self::Failed),
+            _ => Some(Self::Finished),
+        }
+    }
+}

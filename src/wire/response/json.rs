@@ -1,0 +1,154 @@
+//! A lazy view of JSON that reads whatever is there.
+//!
+//! A strict parser gives up on a body that was cut short or holds invalid UTF-8, and a derived one on a field of an
+//! unexpected type. This view does not allocate or recurse, and skips what it is not asked for.
+
+use memchr::{memchr2, memchr3};
+
+/// The bytes from the start of a value to the end of its document. A missing value is empty.
+#[derive(Clone, Copy, Default)]
+pub(in crate::wire) struct Json<'a>(&'a [u8]);
+
+impl<'a> Json<'a> {
+    pub(in crate::wire) fn new(bytes: &'a [u8]) -> Self {
+        Self(bytes.trim_ascii_start())
+    }
+
+    pub(in crate::wire) fn bytes(self) -> &'a [u8] {
+        self.0
+    }
+
+    pub(in crate::wire) fn is_object(self) -> bool {
+        self.0.starts_with(b"{")
+    }
+
+    pub(in crate::wire) fn is_array(self) -> bool {
+        self.0.starts_with(b"[")
+    }
+
+    pub(in crate::wire) fn is_true(self) -> bool {
+        self.0.starts_with(b"true")
+    }
+
+    pub(in crate::wire) fn exists(self) -> bool {
+        !self.0.is_empty()
+    }
+
+    /// Whether the value is anything but missing, null, false, zero or empty.
+    pub(in crate::wire) fn is_filled(self) -> bool {
+        match self.0 {
+            [] | [b'n' | b'f' | b'0', ..] | [b'"', b'"', ..] => false,
+            [b'{' | b'[', rest @ ..] => !matches!(rest.trim_ascii_start(), [] | [b'}' | b']', ..]),
+            _ => true,
+        }
+    }
+
+    /// Whether the value ends before the bytes do.
+    pub(in crate::wire) fn is_whole(self) -> bool {
+        self.after().is_some()
+    }
+
+    /// This value if it is filled, or else `other`.
+    pub(in crate::wire) fn or(self, other: Self) -> Self {
+        if self.is_filled() { self } else { other }
+    }
+
+    pub(in crate::wire) fn get(self, key: &str) -> Self {
+        self.fields().find(|(name, _)| *name == key.as_bytes()).map_or_else(Self::default, |(_, value)| value)
+    }
+
+    /// The members of an object. Any other value has none.
+    pub(in crate::wire) fn fields(self) -> impl Iterator<Item = (&'a [u8], Self)> {
+        let mut start = self.0.strip_prefix(b"{");
+        let mut last: Option<Self> = None;
+        std::iter::from_fn(move || {
+            let rest = start.take().or_else(|| last.take()?.next_member())?;
+            let rest = rest.trim_ascii_start().strip_prefix(b"\"")?;
+            let (key, rest) = rest.split_at(string_len(rest)?);
+            let value = Self::new(rest.get(1..)?.trim_ascii_start().strip_prefix(b":")?);
+            last = Some(value);
+            Some((key, value))
+        })
+    }
+
+    /// The elements of an array. Any other value has none.
+    pub(in crate::wire) fn items(self) -> impl Iterator<Item = Self> {
+        let mut start = self.0.strip_prefix(b"[").filter(|_| self.is_filled());
+        let mut last: Option<Self> = None;
+        std::iter::from_fn(move || {
+            last = Some(Self::new(start.take().or_else(|| last.take()?.next_member())?));
+            last
+        })
+    }
+
+    /// A string's bytes with their escapes left in. Any other value has none.
+    pub(in crate::wire) fn raw(self) -> &'a [u8] {
+        let Some(rest) = self.0.strip_prefix(b"\"") else { return &[] };
+        string_len(rest).map_or(rest, |len| &rest[..len])
+    }
+
+    /// The first `max` bytes of a string, unescaped. `None` if it is empty or no string.
+    pub(in crate::wire) fn text(self, max: usize) -> Option<String> {
+        let raw = self.raw();
+        let raw = String::from_utf8_lossy(&raw[..raw.len().min(max)]);
+        // A cut can spoil the last escape. The text is still worth reading with its escapes in.
+        (!raw.is_empty()).then(|| serde_json::from_str(&format!("\"{raw}\"")).unwrap_or_else(|_| raw.into_owned()))
+    }
+
+    /// The text of a number, or of a string that may hold one. A number at the very end may have lost digits.
+    pub(in crate::wire) fn scalar(self) -> Option<&'a str> {
+        let bytes = if self.0.starts_with(b"\"") { self.raw() } else { &self.0[..self.0.len() - self.after()?.len()] };
+        std::str::from_utf8(bytes).ok()
+    }
+
+    /// A count, written as `7`, `7.0` or `"7"`.
+    pub(in crate::wire) fn count(self) -> Option<u64> {
+        if !matches!(self.0, [b'0'..=b'9' | b'"', ..]) {
+            return None;
+        }
+        let text = self.scalar()?;
+        text.strip_suffix(".0").unwrap_or(text).parse().ok()
+    }
+
+    fn next_member(self) -> Option<&'a [u8]> {
+        self.after()?.trim_ascii_start().strip_prefix(b",")
+    }
+
+    fn after(self) -> Option<&'a [u8]> {
+        match self.0 {
+            [b'"', rest @ ..] => rest.get(string_len(rest)? + 1..),
+            [b'{', rest @ ..] => after_container(rest, b'{', b'}'),
+            [b'[', rest @ ..] => after_container(rest, b'[', b']'),
+            bytes => bytes.get(bytes.iter().position(|byte| matches!(byte, b',' | b'}' | b']' | ..=b' '))?..),
+        }
+    }
+}
+
+/// The distance to the quote that closes a string.
+fn string_len(bytes: &[u8]) -> Option<usize> {
+    // Most strings are short keys, which end before a vector search would pay off.
+    let mut at = bytes.iter().take(16).position(|&byte| byte == b'"' || byte == b'\\').unwrap_or(bytes.len().min(16));
+    loop {
+        match bytes.get(at)? {
+            b'"' => return Some(at),
+            b'\\' => at += 2,
+            _ => at += memchr2(b'"', b'\\', &bytes[at..])?,
+        }
+    }
+}
+
+fn after_container(mut rest: &[u8], open: u8, close: u8) -> Option<&[u8]> {
+    let mut depth = 1_usize;
+    while depth > 0 {
+        let near = rest.iter().take(8).position(|&byte| byte == b'"' || byte == open || byte == close);
+        let at = near.or_else(|| memchr3(b'"', open, close, rest))?;
+        let byte = rest[at];
+        rest = &rest[at + 1..];
+        match byte {
+            b'"' => rest = &rest[string_len(rest)? + 1..],
+            _ if byte == open => depth += 1,
+            _ => depth -= 1,
+        }
+    }
+    Some(rest)
+}

@@ -1,0 +1,21 @@
+//! Lines of Ollama's native chat and generate.
+
+use super::Seen;
+use crate::wire::response::fields::Fields;
+use crate::wire::stream::progress::{Output, Progress};
+
+pub(super) fn read(line: &Fields<'_>, progress: &mut Progress) -> Seen {
+    for (key, value) in line.root.get("message").or(line.root).fields() {
+        match key {
+            b"content" | b"response" => progress.output(Output::Text, value),
+            b"thinking" => progress.output(Output::Reasoning, value),
+            b"tool_calls" => progress.output(Output::ToolCall, value),
+            b"image" | b"images" => progress.output(Output::Other, value),
+            _ => {}
+        }
+    }
+    if line.done.is_true() && !line.holds_error() {
+        progress.complete();
+    }
+    Seen::Known
+}

@@ -1,0 +1,11 @@
+//! Follows a streamed response: its first output, its end, its errors and its usage.
+
+mod events;
+mod framing;
+mod progress;
+mod scanner;
+mod usage_filter;
+
+pub(crate) use progress::StreamState;
+pub(crate) use scanner::Scanner;
+pub(crate) use usage_filter::UsageChunkFilter;

@@ -1,0 +1,116 @@
+//! What a stream has shown so far.
+
+use crate::terms::{Delivered, Failure, FailureClass};
+use crate::wire::response::fields::Stop;
+use crate::wire::response::json::Json;
+use crate::wire::response::usage::Counts;
+
+/// How far a stream has come.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum StreamState {
+    #[default]
+    Open,
+    /// A finish reason was seen, so an end of the body now is complete, but usage may follow.
+    Finishing,
+    Complete,
+    Failed(Failure),
+    /// The body ended before the stream did.
+    Truncated,
+    /// The format was not understood.
+    Unjudged,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Output {
+    Text,
+    Reasoning,
+    ToolCall,
+    Other,
+}
+
+#[derive(Default)]
+pub(super) struct Progress {
+    pub(super) state: StreamState,
+    pub(super) delivered: Delivered,
+    pub(super) counts: Counts,
+    pub(super) request_id: Option<String>,
+    /// An event was of a dialect whose end we would know.
+    pub(super) knows_dialect: bool,
+    /// An event could not be read, and it may have been the end.
+    pub(super) may_have_missed_end: bool,
+    /// Quarters of a token.
+    output_quarters: u64,
+    /// One bit for each choice. The last bit stands for all from there on.
+    started: u128,
+    stopped: u128,
+    refused: bool,
+}
+
+impl Progress {
+    pub(super) fn is_over(&self) -> bool {
+        !matches!(self.state, StreamState::Open | StreamState::Finishing)
+    }
+
+    pub(super) fn output_estimate(&self) -> u64 {
+        self.output_quarters.div_ceil(4)
+    }
+
+    pub(super) fn any_choice_stopped(&self) -> bool {
+        self.stopped != 0
+    }
+
+    /// Notes output that has no text to measure.
+    pub(super) fn mark(&mut self, kind: Output) {
+        *match kind {
+            Output::Text => &mut self.delivered.text,
+            Output::Reasoning => &mut self.delivered.reasoning,
+            Output::ToolCall => &mut self.delivered.tool_call,
+            Output::Other => &mut self.delivered.other,
+        } = true;
+    }
+
+    /// Notes `value` as output, unless it is empty. A piece of text is a token for every four bytes, and one at least.
+    pub(super) fn output(&mut self, kind: Output, value: Json<'_>) {
+        if value.is_filled() {
+            self.mark(kind);
+            let bytes = if kind == Output::Other { 0 } else { value.raw().len().max(4) };
+            self.output_quarters = self.output_quarters.saturating_add(bytes as u64);
+        }
+    }
+
+    /// Notes an event of one choice. The stream is finishing while every choice seen has stopped.
+    pub(super) fn choice(&mut self, index: Option<u64>, stop: Option<Stop>) {
+        let bit = 1_u128 << index.unwrap_or(0).min(127);
+        self.started |= bit;
+        self.stopped |= if stop.is_some() { bit } else { 0 };
+        self.stop_reason(stop);
+        if !self.is_over() {
+            self.state = if self.started == self.stopped { StreamState::Finishing } else { StreamState::Open };
+        }
+    }
+
+    pub(super) fn stop_reason(&mut self, stop: Option<Stop>) {
+        self.refused |= stop == Some(Stop::Refused);
+    }
+
+    /// A refusal after output is an answer that ended in good order. One with no output is a failure.
+    pub(super) fn complete(&mut self) {
+        let blocked = self.refused && !self.delivered.any();
+        self.end(if blocked { StreamState::Failed(Failure::new(FailureClass::ContentPolicy)) } else { StreamState::Complete });
+    }
+
+    /// The first ending stands.
+    pub(super) fn end(&mut self, state: StreamState) {
+        if !self.is_over() {
+            self.state = state;
+        }
+    }
+
+    /// Stops judging. The bytes go to the caller all the same, so they count as output.
+    pub(super) fn give_up(&mut self) {
+        if !self.is_over() {
+            self.mark(Output::Other);
+            self.state = StreamState::Unjudged;
+        }
+    }
+}

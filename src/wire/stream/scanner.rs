@@ -1,0 +1,93 @@
+//! Joins decoding, framing and the reading of events.
+
+use std::fmt;
+
+use http::HeaderMap;
+
+use super::events::Reader;
+use super::framing::Framing;
+use super::progress::StreamState;
+use crate::provider::Provider;
+use crate::terms::{Delivered, Usage};
+use crate::wire::Dialect;
+use crate::wire::response::inflate::Encoding;
+use crate::wire::response::provider_request_id;
+
+/// Watches the bytes of a successful, streamed response go by. Its memory is bounded, and it changes nothing.
+pub(crate) struct Scanner {
+    encoding: Encoding,
+    framing: Framing,
+    reader: Reader,
+    expects_dialect: bool,
+}
+
+impl Scanner {
+    /// `None` when the response is not a stream.
+    pub(crate) fn new(
+        provider: &Provider,
+        dialect: Option<Dialect>,
+        asked_for_stream: bool,
+        headers: &HeaderMap,
+    ) -> Option<Self> {
+        let framing = Framing::of(dialect, asked_for_stream, headers)?;
+        let mut reader = Reader::new(provider.clone());
+        reader.progress.request_id = provider_request_id(headers);
+        Some(Self { encoding: Encoding::of(headers), framing, reader, expects_dialect: dialect.is_some() })
+    }
+
+    pub(crate) fn feed(&mut self, bytes: &[u8]) {
+        if bytes.is_empty() || self.reader.progress.is_over() {
+            return;
+        }
+        let mut scan = |plain: &[u8]| self.framing.feed(plain, &mut |frame| self.reader.read(frame));
+        let is_readable = match &mut self.encoding {
+            Encoding::Identity => return scan(bytes),
+            Encoding::Compressed(inflater) => inflater.push(bytes, scan).is_ok(),
+            Encoding::Unreadable => false,
+        };
+        if !is_readable {
+            self.reader.progress.give_up();
+        }
+    }
+
+    /// Call this at a clean end of the body. The state is final afterwards.
+    pub(crate) fn finish(&mut self) {
+        self.framing.finish(&mut |frame| self.reader.read(frame));
+        let progress = &mut self.reader.progress;
+        let should_have_ended = progress.knows_dialect || self.expects_dialect && !progress.delivered.any();
+        match progress.state {
+            StreamState::Finishing => progress.complete(),
+            _ if should_have_ended && !progress.may_have_missed_end => progress.end(StreamState::Truncated),
+            _ => progress.end(StreamState::Unjudged),
+        }
+    }
+
+    pub(crate) fn state(&self) -> &StreamState {
+        &self.reader.progress.state
+    }
+
+    pub(crate) fn delivered(&self) -> Delivered {
+        self.reader.progress.delivered
+    }
+
+    /// The latest counts reported. Until the stream is complete they may be partial.
+    pub(crate) fn usage(&self) -> Option<Usage> {
+        self.reader.progress.counts.usage()
+    }
+
+    /// Roughly how many tokens of output have gone by.
+    pub(crate) fn output_estimate(&self) -> u64 {
+        self.reader.progress.output_estimate()
+    }
+
+    pub(crate) fn request_id(&self) -> Option<&str> {
+        self.reader.progress.request_id.as_deref()
+    }
+}
+
+// The buffers hold the model's output.
+impl fmt::Debug for Scanner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Scanner").field("state", self.state()).field("delivered", &self.delivered()).finish_non_exhaustive()
+    }
+}
