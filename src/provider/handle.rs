@@ -89,7 +89,8 @@ impl Provider {
 
     fn change(mut self, edit: impl FnOnce(&mut Changes)) -> Self {
         let counting = self.profile.counting;
-        let unchanged = Changes { name: None, counting, rule_is_stated: false, key_header: None, classifiers: Vec::new() };
+        let unchanged =
+            Changes { name: None, counting, rule_is_stated: false, key_header: None, classifiers: Vec::new() };
         edit(Arc::make_mut(self.changes.get_or_insert_with(|| Arc::new(unchanged))));
         self
     }
@@ -127,7 +128,9 @@ impl Provider {
     pub(crate) fn credential(&self, dialect: Option<Dialect>, key: &str) -> Option<(HeaderName, HeaderValue)> {
         let stated = self.changes.as_ref().and_then(|changes| changes.key_header.clone());
         let name = stated.unwrap_or_else(|| match (self.profile.key_style, dialect) {
-            (KeyStyle::Header(_) | KeyStyle::ByDialect { .. }, Some(Dialect::Messages)) => HeaderName::from_static("x-api-key"),
+            (KeyStyle::Header(_) | KeyStyle::ByDialect { .. }, Some(Dialect::Messages)) => {
+                HeaderName::from_static("x-api-key")
+            }
             (KeyStyle::Header(name), _) => HeaderName::from_static(name),
             (KeyStyle::ByDialect { .. }, Some(Dialect::Gemini)) => HeaderName::from_static("x-goog-api-key"),
             (KeyStyle::ByDialect { otherwise }, None) => HeaderName::from_static(otherwise),

@@ -34,7 +34,9 @@ pub(super) enum KeyStyle {
     Bearer,
     Header(&'static str),
     /// Where the maker of the request's dialect puts it. `otherwise` serves paths with no dialect.
-    ByDialect { otherwise: &'static str },
+    ByDialect {
+        otherwise: &'static str,
+    },
 }
 
 /// The span covered by a limit header whose name gives none.

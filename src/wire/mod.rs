@@ -4,7 +4,9 @@ mod dialect;
 mod error_body;
 mod estimate;
 mod request;
+mod response;
 mod rewrite;
+mod stream;
 
 pub use dialect::Dialect;
 pub(crate) use error_body::error_body;
@@ -12,4 +14,6 @@ pub use estimate::Estimator;
 #[cfg(feature = "bpe-openai")]
 pub use estimate::O200k;
 pub(crate) use request::{CachePrefix, Needs, RequestFacts, count_input, read_request};
+pub(crate) use response::{Judgement, READABLE_ENCODINGS, judge_response, provider_request_id};
 pub(crate) use rewrite::{with_model_in_body, with_model_in_path, with_output_cap, with_usage_requested};
+pub(crate) use stream::{Scanner, StreamState, UsageChunkFilter};

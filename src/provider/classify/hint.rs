@@ -23,7 +23,11 @@ pub(super) fn asked_for(evidence: &Evidence<'_>, now: SystemTime) -> Option<Dura
 }
 
 /// The hint to act on, and whether it is only an upper bound.
-pub(super) fn choose(evidence: &Evidence<'_>, class: FailureClass, asked: Option<Duration>) -> (Option<Duration>, bool) {
+pub(super) fn choose(
+    evidence: &Evidence<'_>,
+    class: FailureClass,
+    asked: Option<Duration>,
+) -> (Option<Duration>, bool) {
     let is_daily = class == FailureClass::DailyQuota;
     if let Some(wait) = asked {
         // Google's daily quotas reset at midnight, yet often carry the delay to the next minute.
@@ -36,7 +40,9 @@ pub(super) fn choose(evidence: &Evidence<'_>, class: FailureClass, asked: Option
     let blocks = |bucket: &&Bucket| {
         let reading = bucket.reading;
         let is_spent = reading.remaining.map_or(bucket.reset_is_wait, |remaining| remaining == 0);
-        is_spent && reading.window.is_none_or(|window| (window >= DAY) == is_daily) && reading.reset > Some(Duration::ZERO)
+        is_spent
+            && reading.window.is_none_or(|window| (window >= DAY) == is_daily)
+            && reading.reset > Some(Duration::ZERO)
     };
     let latest = evidence.buckets.iter().filter(blocks).max_by_key(|bucket| bucket.reading.reset);
     latest.map_or((None, false), |bucket| (bucket.reading.reset, !bucket.reset_is_wait))

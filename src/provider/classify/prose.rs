@@ -22,7 +22,8 @@ const CONTEXT: &[&str] = &[
     "prompt too long", "input token count", "input tokens exceed", "too many input tokens", "maximum prompt length",
     "maximum model length", "reduce the length of the messages", "`inputs` tokens + `max new tokens`",
 ];
-const NO_MODEL: &[&str] = &["model identifier is invalid", "not a valid model id", "model not found", "model not exist"];
+const NO_MODEL: &[&str] =
+    &["model identifier is invalid", "not a valid model id", "model not found", "model not exist"];
 const POLICY: &[&str] = &["content management policy", "content filtering policy", "usage policy", "safety system"];
 #[rustfmt::skip]
 const CAPACITY: &[&str] = &[

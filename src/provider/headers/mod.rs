@@ -69,7 +69,8 @@ impl Provider {
             } = value.to_str().ok();
         }
         drop_derived_total(&mut groups);
-        let mut buckets: Vec<_> = groups.iter().map(|(label, texts)| self.bucket(*label, texts, headers, now)).collect();
+        let mut buckets: Vec<_> =
+            groups.iter().map(|(label, texts)| self.bucket(*label, texts, headers, now)).collect();
         if has_ietf_fields {
             buckets.extend(ietf::buckets(headers));
         }

@@ -1,13 +1,20 @@
 //! Anthropic.
 
 use crate::provider::profile::{KeyStyle, Profile, Window};
-use crate::provider::time::{MINUTE};
+use crate::provider::time::MINUTE;
 use crate::provider::{ChargeRule, Counting};
 
 pub(super) const PROFILE: Profile = Profile {
-name: "anthropic",
-hosts: &["api.anthropic.com"], key_style: KeyStyle::Header("x-api-key"),
-counting: Counting { rule: ChargeRule::Usage, cache_reads_are_free: true, rounds_tokens_to: 1000, ..Counting::UNKNOWN },
-request_window: Window::Always(MINUTE), token_window: Window::Always(MINUTE),
-..Profile::PLAIN
+    name: "anthropic",
+    hosts: &["api.anthropic.com"],
+    key_style: KeyStyle::Header("x-api-key"),
+    counting: Counting {
+        rule: ChargeRule::Usage,
+        cache_reads_are_free: true,
+        rounds_tokens_to: 1000,
+        ..Counting::UNKNOWN
+    },
+    request_window: Window::Always(MINUTE),
+    token_window: Window::Always(MINUTE),
+    ..Profile::PLAIN
 };

@@ -1,13 +1,19 @@
 //! Amazon Bedrock.
 
-use crate::provider::profile::{Profile};
+use crate::provider::profile::Profile;
 use crate::provider::{ChargeRule, Counting};
 
 pub(super) const PROFILE: Profile = Profile {
-name: "bedrock",
-otel_name: Some("aws.bedrock"), hosts: &["bedrock*.amazonaws.com", "bedrock*.api.aws"],
-counting: Counting { rule: ChargeRule::PromptPlusCapThenUsage, cache_reads_are_free: true, output_weight: burndown, ..Counting::UNKNOWN },
-..Profile::PLAIN
+    name: "bedrock",
+    otel_name: Some("aws.bedrock"),
+    hosts: &["bedrock*.amazonaws.com", "bedrock*.api.aws"],
+    counting: Counting {
+        rule: ChargeRule::PromptPlusCapThenUsage,
+        cache_reads_are_free: true,
+        output_weight: burndown,
+        ..Counting::UNKNOWN
+    },
+    ..Profile::PLAIN
 };
 
 /// What one output token costs. Claude's version is the first one or two short numbers after its name.

@@ -1,10 +1,11 @@
 //! DeepSeek. It limits calls in flight, not rates.
 
-use crate::provider::profile::{Profile};
-use crate::terms::{FailureClass};
+use crate::provider::profile::Profile;
+use crate::terms::FailureClass;
 
 pub(super) const PROFILE: Profile = Profile {
-name: "deepseek",
-hosts: &["api.deepseek.com"], bare_throttle: FailureClass::Concurrency,
-..Profile::PLAIN
+    name: "deepseek",
+    hosts: &["api.deepseek.com"],
+    bare_throttle: FailureClass::Concurrency,
+    ..Profile::PLAIN
 };

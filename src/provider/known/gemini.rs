@@ -4,8 +4,15 @@ use crate::provider::profile::{KeyStyle, Profile};
 use crate::provider::{ChargeRule, Counting, Refill};
 
 pub(super) const PROFILE: Profile = Profile {
-name: "gemini",
-otel_name: Some("gcp.gemini"), hosts: &["generativelanguage.googleapis.com"], key_style: KeyStyle::ByDialect { otherwise: "x-goog-api-key" },
-counting: Counting { rule: ChargeRule::InputOnly, refill: Refill::ByWindow, day_resets_in: Some("America/Los_Angeles"), ..Counting::UNKNOWN },
-..Profile::PLAIN
+    name: "gemini",
+    otel_name: Some("gcp.gemini"),
+    hosts: &["generativelanguage.googleapis.com"],
+    key_style: KeyStyle::ByDialect { otherwise: "x-goog-api-key" },
+    counting: Counting {
+        rule: ChargeRule::InputOnly,
+        refill: Refill::ByWindow,
+        day_resets_in: Some("America/Los_Angeles"),
+        ..Counting::UNKNOWN
+    },
+    ..Profile::PLAIN
 };

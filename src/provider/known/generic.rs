@@ -2,8 +2,5 @@
 
 use crate::provider::profile::{KeyStyle, Profile};
 
-pub(super) const PROFILE: Profile = Profile {
-name: "generic",
-key_style: KeyStyle::ByDialect { otherwise: "authorization" },
-..Profile::PLAIN
-};
+pub(super) const PROFILE: Profile =
+    Profile { name: "generic", key_style: KeyStyle::ByDialect { otherwise: "authorization" }, ..Profile::PLAIN };

@@ -5,9 +5,15 @@ use crate::provider::time::{DAY, MINUTE};
 use crate::provider::{ChargeRule, Counting};
 
 pub(super) const PROFILE: Profile = Profile {
-name: "groq",
-hosts: &["api.groq.com"],
-counting: Counting { rule: ChargeRule::PromptPlusCap, cache_reads_are_free: true, day_resets_in: None, ..Counting::UNKNOWN },
-request_window: Window::Always(DAY), token_window: Window::Always(MINUTE),
-..Profile::PLAIN
+    name: "groq",
+    hosts: &["api.groq.com"],
+    counting: Counting {
+        rule: ChargeRule::PromptPlusCap,
+        cache_reads_are_free: true,
+        day_resets_in: None,
+        ..Counting::UNKNOWN
+    },
+    request_window: Window::Always(DAY),
+    token_window: Window::Always(MINUTE),
+    ..Profile::PLAIN
 };

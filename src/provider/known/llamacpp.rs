@@ -1,9 +1,5 @@
 //! The llama.cpp server. It is self-hosted and has no meter.
 
-use crate::provider::profile::{Profile};
+use crate::provider::profile::Profile;
 
-pub(super) const PROFILE: Profile = Profile {
-name: "llamacpp",
-
-..Profile::PLAIN
-};
+pub(super) const PROFILE: Profile = Profile { name: "llamacpp", ..Profile::PLAIN };

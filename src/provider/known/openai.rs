@@ -1,14 +1,20 @@
 //! OpenAI.
 
 use crate::provider::profile::{Profile, Window};
-use crate::provider::time::{MINUTE};
+use crate::provider::time::MINUTE;
 use crate::provider::{ChargeRule, Counting};
 
 pub(super) const PROFILE: Profile = Profile {
-name: "openai",
-hosts: &["api.openai.com"],
-counting: Counting { rule: ChargeRule::LargerOfPromptAndCap, prompt_by_bytes: true, day_resets_in: None, ..Counting::UNKNOWN },
-// On some accounts the request headers describe the daily bucket.
-request_window: Window::Usually(MINUTE), token_window: Window::Usually(MINUTE),
-..Profile::PLAIN
+    name: "openai",
+    hosts: &["api.openai.com"],
+    counting: Counting {
+        rule: ChargeRule::LargerOfPromptAndCap,
+        prompt_by_bytes: true,
+        day_resets_in: None,
+        ..Counting::UNKNOWN
+    },
+    // On some accounts the request headers describe the daily bucket.
+    request_window: Window::Usually(MINUTE),
+    token_window: Window::Usually(MINUTE),
+    ..Profile::PLAIN
 };

@@ -1,9 +1,5 @@
 //! vLLM. It is self-hosted and has no meter.
 
-use crate::provider::profile::{Profile};
+use crate::provider::profile::Profile;
 
-pub(super) const PROFILE: Profile = Profile {
-name: "vllm",
-
-..Profile::PLAIN
-};
+pub(super) const PROFILE: Profile = Profile { name: "vllm", ..Profile::PLAIN };

@@ -1,10 +1,12 @@
 //! xAI.
 
 use crate::provider::profile::{Profile, Window};
-use crate::provider::time::{MINUTE};
+use crate::provider::time::MINUTE;
 
 pub(super) const PROFILE: Profile = Profile {
-name: "xai",
-otel_name: Some("x_ai"), hosts: &["api.x.ai"], token_window: Window::Usually(MINUTE),
-..Profile::PLAIN
+    name: "xai",
+    otel_name: Some("x_ai"),
+    hosts: &["api.x.ai"],
+    token_window: Window::Usually(MINUTE),
+    ..Profile::PLAIN
 };

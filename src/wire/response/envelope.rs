@@ -83,7 +83,8 @@ fn message(root: Json<'_>, error: Json<'_>, body: &[u8]) -> String {
 }
 
 fn named_status(error: Json<'_>) -> Option<StatusCode> {
-    let mut numbers = ["status_code", "http_status", "code", "status"].into_iter().filter_map(|key| error.get(key).count());
+    let mut numbers =
+        ["status_code", "http_status", "code", "status"].into_iter().filter_map(|key| error.get(key).count());
     StatusCode::from_u16(numbers.find(|number| (400..600).contains(number))?.try_into().ok()?).ok()
 }
 
@@ -97,7 +98,8 @@ fn exception_name(text: &[u8]) -> Option<String> {
 fn read_google_detail(detail: Json<'_>, view: &mut ErrorView<'_>) {
     let quota = |id: Json<'_>, value: Json<'_>| Some(Quota { id: id.text(MAX_CODE)?, value: value.count() });
     for violation in detail.get("violations").items().take(MAX_DETAILS) {
-        view.quotas.extend(quota(violation.get("quotaId").or(violation.get("quotaMetric")), violation.get("quotaValue")));
+        view.quotas
+            .extend(quota(violation.get("quotaId").or(violation.get("quotaMetric")), violation.get("quotaValue")));
     }
     let metadata = detail.get("metadata");
     view.quotas.extend(quota(metadata.get("quota_limit"), metadata.get("quota_limit_value")));

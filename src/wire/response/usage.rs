@@ -94,7 +94,8 @@ impl Counts {
         let with_cache = self.fresh_input.and_then(|fresh| sum([Some(fresh), self.cached, self.cache_write]));
         let input = sum([self.whole_input.or(with_cache), self.tool_input]);
         // xAI and Gemini's compatible endpoint count reasoning in the total but not in `completion_tokens`.
-        let beyond_input = self.output.and(self.total).zip(self.whole_input).map(|(all, input)| all.saturating_sub(input));
+        let beyond_input =
+            self.output.and(self.total).zip(self.whole_input).map(|(all, input)| all.saturating_sub(input));
         let output = sum([self.output, self.thoughts]).max(beyond_input);
         let reasoning = self.reasoning.or(self.thoughts);
         input.or(output)?;

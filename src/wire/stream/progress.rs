@@ -96,7 +96,11 @@ impl Progress {
     /// A refusal after output is an answer that ended in good order. One with no output is a failure.
     pub(super) fn complete(&mut self) {
         let blocked = self.refused && !self.delivered.any();
-        self.end(if blocked { StreamState::Failed(Failure::new(FailureClass::ContentPolicy)) } else { StreamState::Complete });
+        self.end(if blocked {
+            StreamState::Failed(Failure::new(FailureClass::ContentPolicy))
+        } else {
+            StreamState::Complete
+        });
     }
 
     /// The first ending stands.

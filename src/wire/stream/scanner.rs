@@ -88,6 +88,9 @@ impl Scanner {
 // The buffers hold the model's output.
 impl fmt::Debug for Scanner {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Scanner").field("state", self.state()).field("delivered", &self.delivered()).finish_non_exhaustive()
+        f.debug_struct("Scanner")
+            .field("state", self.state())
+            .field("delivered", &self.delivered())
+            .finish_non_exhaustive()
     }
 }

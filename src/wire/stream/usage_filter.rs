@@ -120,7 +120,10 @@ fn is_usage_only(event: &[u8]) -> bool {
     let mut check = |frame: Frame<'_>| {
         if let Frame::Event { data, .. } = frame {
             let fields = Fields::of(Json::new(data));
-            found = fields.usage.is_object() && !fields.choices.is_filled() && fields.kind.is_empty() && !fields.holds_error();
+            found = fields.usage.is_object()
+                && !fields.choices.is_filled()
+                && fields.kind.is_empty()
+                && !fields.holds_error();
         }
     };
     let mut sse = Sse::default();

@@ -143,5 +143,7 @@ impl Reader {
 }
 
 fn is_keep_alive(name: &[u8]) -> bool {
-    [&b"ping"[..], b"keepalive", b"keep-alive", b"keep_alive", b"heartbeat"].iter().any(|known| name.eq_ignore_ascii_case(known))
+    [&b"ping"[..], b"keepalive", b"keep-alive", b"keep_alive", b"heartbeat"]
+        .iter()
+        .any(|known| name.eq_ignore_ascii_case(known))
 }

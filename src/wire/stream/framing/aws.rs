@@ -31,7 +31,8 @@ struct Layout {
 impl AwsFrames {
     pub(super) fn feed(&mut self, mut bytes: &[u8], sink: &mut impl FnMut(Frame<'_>)) {
         while !bytes.is_empty() && !self.is_garbled {
-            let Layout { head_end, payload_end } = self.layout.unwrap_or(Layout { head_end: PRELUDE, payload_end: PRELUDE });
+            let Layout { head_end, payload_end } =
+                self.layout.unwrap_or(Layout { head_end: PRELUDE, payload_end: PRELUDE });
             let frame_end = payload_end + CHECKSUM;
             let part_end = [head_end, payload_end].into_iter().find(|&end| self.seen < end).unwrap_or(frame_end);
             let (part, rest) = bytes.split_at(bytes.len().min(part_end - self.seen));

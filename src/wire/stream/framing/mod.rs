@@ -50,8 +50,12 @@ impl Framing {
         let is_unlabelled = is(&["", "text/plain", "application/octet-stream"]);
         match dialect {
             _ if !asked_for_stream => None,
-            Some(Dialect::Gemini | Dialect::Ollama) if is(&["application/json"]) => Some(Self::Objects(Objects::default())),
-            Some(Dialect::BedrockConverse | Dialect::BedrockInvoke) if is_unlabelled => Some(Self::Aws(AwsFrames::default())),
+            Some(Dialect::Gemini | Dialect::Ollama) if is(&["application/json"]) => {
+                Some(Self::Objects(Objects::default()))
+            }
+            Some(Dialect::BedrockConverse | Dialect::BedrockInvoke) if is_unlabelled => {
+                Some(Self::Aws(AwsFrames::default()))
+            }
             _ => is_unlabelled.then(|| Self::Sse(Sse::default())),
         }
     }

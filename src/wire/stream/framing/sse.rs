@@ -86,7 +86,9 @@ impl Sse {
         }
         match self.field {
             Some(Field::Data) => self.data.push(part),
-            Some(Field::Event) => self.name.extend_from_slice(&part[..part.len().min(MAX_EVENT_NAME - self.name.len())]),
+            Some(Field::Event) => {
+                self.name.extend_from_slice(&part[..part.len().min(MAX_EVENT_NAME - self.name.len())])
+            }
             Some(Field::BareJson) => self.read_bare(part, sink),
             Some(Field::Ignored) | None => {}
         }
