@@ -1,0 +1,85 @@
+//! An admitted call's place in the account. Dropping it settles the call.
+
+use std::sync::Arc;
+
+use super::Fault;
+use super::account::{Account, State};
+use super::request::Call;
+use super::vendor::Input;
+
+pub(super) struct Ticket {
+    pub(super) account: Arc<Account>,
+    pub(super) id: u64,
+    pub(super) call: Call,
+    pub(super) input: Input,
+    pub(super) output: u64,
+    charge: u64,
+    ended: bool,
+}
+
+enum Ending {
+    Served,
+    Failed(Fault),
+    Abandoned,
+}
+
+impl Ticket {
+    pub(super) fn new(account: Arc<Account>, id: u64, call: Call, input: Input, charge: u64) -> Self {
+        Self { account, id, call, input, output: 0, charge, ended: false }
+    }
+
+    /// Charges output as it is produced.
+    pub(super) fn produce(&mut self, tokens: u64) {
+        let account = Arc::clone(&self.account);
+        let (mut state, _) = account.lock();
+        self.output = self.output.saturating_add(tokens);
+        state.output_charged = state.output_charged.saturating_add(tokens);
+        state.meters.output.iter_mut().for_each(|gauge| gauge.take(tokens));
+        self.recharge(&mut state, account.settings.vendor.running_charge(self.input, self.output));
+    }
+
+    pub(super) fn serve(&mut self) {
+        self.end(Ending::Served);
+    }
+
+    pub(super) fn fail(&mut self, fault: Fault) {
+        self.end(Ending::Failed(fault));
+    }
+
+    fn recharge(&mut self, state: &mut State, charge: Option<u64>) {
+        let Some(charge) = charge else { return };
+        state.meters.recharge(self.charge, charge);
+        state.report.tokens_charged = state.report.tokens_charged.saturating_sub(self.charge).saturating_add(charge);
+        self.charge = charge;
+    }
+
+    fn end(&mut self, ending: Ending) {
+        if std::mem::replace(&mut self.ended, true) {
+            return;
+        }
+        let account = Arc::clone(&self.account);
+        let (mut state, _) = account.lock();
+        self.recharge(&mut state, account.settings.vendor.final_charge(&self.call.model, self.input, self.output));
+        state.meters.close(self.input.total(), self.output);
+        let report = &mut state.report;
+        match ending {
+            Ending::Served => {
+                report.served += 1;
+                report.input_tokens = report.input_tokens.saturating_add(self.input.total());
+                report.output_tokens = report.output_tokens.saturating_add(self.output);
+                return;
+            }
+            Ending::Failed(fault) => report.note_failure(fault),
+            Ending::Abandoned => report.abandoned += 1,
+        }
+        // The limits keep what a failed call took. It only stops counting as quota well used.
+        report.tokens_charged = report.tokens_charged.saturating_sub(self.charge);
+        state.output_charged = state.output_charged.saturating_sub(self.output);
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        self.end(Ending::Abandoned);
+    }
+}
