@@ -82,3 +82,27 @@ fn bedrock_exception(status: StatusCode) -> &'static str {
         _ => "ValidationException",
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+
+    #[test]
+    fn each_dialect_finds_the_kind_and_the_message_where_it_looks() {
+        let message = "a \"quoted\"\nline";
+        for (dialect, kind_at, kind, message_at) in [
+            (None, "/error/code", "queue_full", "/error/message"),
+            (Some(Dialect::Responses), "/error/type", "rate_limit_error", "/error/message"),
+            (Some(Dialect::Messages), "/error/type", "rate_limit_error", "/error/message"),
+            (Some(Dialect::Gemini), "/error/status", "RESOURCE_EXHAUSTED", "/error/message"),
+            (Some(Dialect::BedrockConverse), "/__type", "ThrottlingException", "/message"),
+            (Some(Dialect::Ollama), "/code", "queue_full", "/error"),
+        ] {
+            let body = error_body(dialect, StatusCode::TOO_MANY_REQUESTS, "queue_full", message);
+            let body: Value = serde_json::from_slice(&body).unwrap();
+            assert_eq!((body.pointer(kind_at), body.pointer(message_at)), (Some(&kind.into()), Some(&message.into())));
+        }
+    }
+}

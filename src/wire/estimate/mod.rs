@@ -3,6 +3,8 @@
 #[cfg(feature = "bpe-openai")]
 mod o200k;
 mod sampler;
+#[cfg(test)]
+mod tests;
 mod weights;
 
 #[cfg(feature = "bpe-openai")]

@@ -40,6 +40,19 @@ impl Sampler {
         self.last_byte = run.last().copied().unwrap_or(self.last_byte);
     }
 
+    /// How many of the coming bytes need not be fed. The one just before a sample must be, as its context.
+    #[inline]
+    pub(in crate::wire) fn gap(&self) -> usize {
+        let sampling = self.bytes < self.stride_start + SAMPLE;
+        if sampling { 0 } else { (self.stride_end - self.bytes).saturating_sub(1) as usize }
+    }
+
+    /// Counts bytes of the [`gap`](Self::gap) without seeing them.
+    #[inline]
+    pub(in crate::wire) fn pass_over(&mut self, bytes: usize) {
+        self.bytes += bytes as u64;
+    }
+
     fn sample(&mut self, run: &[u8], end: u64) {
         loop {
             let [from, to] =

@@ -39,7 +39,8 @@ impl Media {
 
     /// The attachment that `text` is, if it is a base64 `data:` URL.
     pub(super) fn of_data_url(text: Text<'_>) -> Option<Self> {
-        if !text.raw().get(..5)?.eq_ignore_ascii_case(b"data:") {
+        let may_be = matches!(text.raw(), [b'd' | b'D', ..] | [b'\\', b'u', b'0', b'0', ..]);
+        if !may_be || !text.head(5).eq_ignore_ascii_case(b"data:") {
             return None;
         }
         let head = text.head(128);

@@ -11,10 +11,13 @@ pub(super) trait Meter {
 }
 
 impl Meter for Sampler {
-    fn add(&mut self, text: Text<'_>) -> u64 {
+    fn add(&mut self, mut text: Text<'_>) -> u64 {
         let before = self.bytes();
         self.start_text();
-        text.for_each_run(|run| self.feed(run));
+        while let Some(run) = text.take_run(&mut [0; 4]) {
+            self.feed(run);
+            self.pass_over(text.skip(self.gap()));
+        }
         self.bytes() - before
     }
 

@@ -9,6 +9,8 @@ mod meter;
 pub(super) mod path;
 mod prompt;
 mod settings;
+#[cfg(test)]
+mod tests;
 mod tools;
 
 use cache::Prefixes;

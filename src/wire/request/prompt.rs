@@ -77,6 +77,10 @@ impl<'f, M: Meter> Prompt<'f, M> {
         {
             self.tool(tool);
         }
+        // Google accepts a lone object for a list.
+        if fields.tools.is_object() {
+            self.tool(fields.tools);
+        }
         if fields.hosted_tools.is_set() {
             self.facts.needs.insert(Capability::Tools);
             self.hosted_tool();
@@ -161,7 +165,9 @@ impl<'f, M: Meter> Prompt<'f, M> {
         let kind = part.get("type").word();
         match (&*kind, media::kind_of_name(&kind)) {
             (_, Some(kind)) => self.attachment(kind, part),
-            (b"redacted_thinking" | b"item_reference" | b"container_upload", _) => self.held_by_provider(),
+            (b"redacted_thinking" | b"reasoning.encrypted" | b"item_reference" | b"container_upload", _) => {
+                self.held_by_provider()
+            }
             (kind, None) => {
                 if kind == b"reasoning" && part.get("id").is_set() {
                     self.held_by_provider();

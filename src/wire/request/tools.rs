@@ -3,18 +3,8 @@
 use super::json::Value;
 
 /// Tool types that the caller runs. Anthropic's end in a date.
-const CLIENT_TYPES: [&str; 10] = [
-    "function",
-    "custom",
-    "namespace",
-    "local_shell",
-    "apply_patch",
-    "computer",
-    "bash_",
-    "text_editor_",
-    "memory_",
-    "tool_search",
-];
+const CLIENT_TYPES: [&str; 9] =
+    ["function", "custom", "namespace", "local_shell", "apply_patch", "computer", "bash_", "text_editor_", "memory_"];
 
 /// Keys that mark a client tool where tools have no type (Messages, Gemini, Bedrock).
 const CLIENT_KEYS: [&str; 8] = [

@@ -1,6 +1,8 @@
 //! A borrowed view of a JSON body: where each value lies, with nothing copied or unescaped.
 
 mod index;
+#[cfg(test)]
+mod tests;
 mod text;
 
 use std::borrow::Cow;

@@ -20,23 +20,51 @@ impl<'a> Text<'a> {
         self.raw
     }
 
-    /// Hands over the UTF-8 that the string stands for, in runs that split no character.
+    /// Takes the next run of the UTF-8 that the string stands for. Runs split no character.
     #[inline]
-    pub(in crate::wire) fn for_each_run(self, mut visit: impl FnMut(&[u8])) {
-        let mut rest = self.raw;
-        while !rest.is_empty() {
-            let mut buffer = [0; 4];
-            let (run, length) = if !self.escaped {
-                (rest, rest.len())
-            } else if rest.first() == Some(&b'\\') {
-                let (character, length) = escape(rest);
-                (character.encode_utf8(&mut buffer).as_bytes(), length)
-            } else {
-                let length = memchr(b'\\', rest).unwrap_or(rest.len());
-                (rest.get(..length).unwrap_or_default(), length)
-            };
+    pub(in crate::wire) fn take_run<'b>(&mut self, buffer: &'b mut [u8; 4]) -> Option<&'b [u8]>
+    where
+        'a: 'b,
+    {
+        if *self.raw.first()? == b'\\' {
+            let (character, length) = escape(self.raw);
+            self.raw = self.raw.get(length..)?;
+            return Some(character.encode_utf8(buffer).as_bytes());
+        }
+        let next_escape = self.escaped.then(|| memchr(b'\\', self.raw)).flatten();
+        self.raw.split_off(..next_escape.unwrap_or(self.raw.len()))
+    }
+
+    /// Drops at most `limit` bytes of that UTF-8, as far as that is quicker than taking runs, and says how many.
+    ///
+    /// Source code has an escape on every line. Counting them a block at a time saves stopping at each.
+    #[inline]
+    pub(in crate::wire) fn skip(&mut self, limit: usize) -> usize {
+        const BLOCK: usize = 32;
+        let mut skipped = 0;
+        while self.escaped
+            && skipped + BLOCK <= limit
+            && !self.raw.starts_with(b"\\u")
+            && let Some(block) = self.raw.first_chunk::<{ BLOCK + 1 }>()
+        {
+            let (mut escapes, mut awkward) = (0, 0);
+            for (&byte, &next) in block[..BLOCK].iter().zip(&block[1..]) {
+                escapes += u8::from(byte == b'\\');
+                awkward |= u8::from(byte == b'\\') & (u8::from(next == b'u') | u8::from(next == b'\\'));
+            }
+            if awkward != 0 {
+                break;
+            }
+            let length = BLOCK + usize::from(block[BLOCK - 1] == b'\\');
+            skipped += length - usize::from(escapes);
+            self.raw = self.raw.get(length..).unwrap_or_default();
+        }
+        skipped
+    }
+
+    fn for_each_run(mut self, mut visit: impl FnMut(&[u8])) {
+        while let Some(run) = self.take_run(&mut [0; 4]) {
             visit(run);
-            rest = rest.get(length..).unwrap_or_default();
         }
     }
 

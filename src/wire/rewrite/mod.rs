@@ -20,12 +20,15 @@ pub(crate) fn with_model_in_body(body: &[u8], model: &str) -> Option<Bytes> {
     Some(set(body, document.root(), &["model"], &serde_json::to_string(model).ok()?))
 }
 
-/// The path with another model, or `None` if it names none.
+/// The path with another model. `None` if it names none, or if `model` cannot be a segment of a path.
 pub(crate) fn with_model_in_path(path: &str, model: &str) -> Option<String> {
     let span = model_span(path)?;
     let (before, after) = (path.get(..span.start)?, path.get(span.end..)?);
     // Google writes a model's name with or without its collection.
     let model = model.strip_prefix("models/").filter(|_| before.ends_with("/models/")).unwrap_or(model);
+    if matches!(model, "" | "." | "..") {
+        return None;
+    }
     Some(format!("{before}{}{after}", utf8_percent_encode(model, ENCODED_IN_SEGMENT)))
 }
 
@@ -108,3 +111,6 @@ fn plan(value: Value<'_>, keys: &[&str], json: &str, edits: &mut Vec<(Range<usiz
         edits.push((at..at, format!("{comma}\"{key}\":{}", nested(deeper))));
     }
 }
+
+#[cfg(test)]
+mod tests;
