@@ -13,7 +13,7 @@ pub mod sim;
 
 #[cfg(feature = "metrics")]
 pub use ledger::Metrics;
-pub use ledger::{Entry, JsonLines, Mark, Sink};
+pub use ledger::{Entry, JsonLines, Mark, Sink, report};
 pub use provider::{ChargeRule, ErrorView, Provider, Refill, UnknownProvider};
 pub use terms::{
     AttemptRecord, Bound, CallOptions, Capability, ConfigError, Delivered, Event, Failure, FailureClass, FinalStatus,

@@ -4,6 +4,7 @@ mod entry;
 mod json_lines;
 #[cfg(feature = "metrics")]
 mod metrics;
+pub mod report;
 mod sink;
 
 #[cfg(feature = "metrics")]

@@ -1,0 +1,120 @@
+//! Compares the models, routes or tenants in a ledger.
+//!
+//! ```sh
+//! cargo run --release --example report -- ledger.jsonl --by model,route
+//! ```
+
+mod json;
+mod text;
+
+use std::fs::File;
+use std::io::{self, BufReader, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use clap::Parser;
+use tower_llm_limits::report::{GroupBy, Reader, Summary};
+
+const MAX_LINES_NAMED: u64 = 20;
+
+/// Compares the models, routes or tenants in a ledger.
+#[derive(Parser)]
+struct Args {
+    /// Ledger files, read as one
+    #[arg(required = true)]
+    ledgers: Vec<PathBuf>,
+    /// Any of model, route, route_requested, provider, tenant, workload, environment and label:KEY
+    #[arg(long, default_value = "model", value_delimiter = ',')]
+    by: Vec<GroupBy>,
+    /// Print JSON in place of tables
+    #[arg(long)]
+    json: bool,
+}
+
+fn main() -> ExitCode {
+    match run(&Args::parse(), &mut io::stdout().lock(), &mut io::stderr()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}
+
+fn run(args: &Args, out: &mut impl Write, warnings: &mut impl Write) -> io::Result<()> {
+    let mut summary = Summary::new(args.by.clone());
+    let mut skipped = 0;
+    for path in &args.ledgers {
+        let named = |error| io::Error::other(format!("{}: {error}", path.display()));
+        skipped += read(path, &mut summary, warnings).map_err(named)?;
+    }
+    if summary.total().calls() == 0 {
+        return Err(io::Error::other("the ledger holds no calls"));
+    }
+    if args.json {
+        writeln!(out, "{:#}", json::report(&summary, &args.by, skipped))
+    } else {
+        text::write(out, &summary, &args.by, skipped)
+    }
+}
+
+/// Returns how many lines it had to skip.
+fn read(path: &Path, summary: &mut Summary, warnings: &mut impl Write) -> io::Result<u64> {
+    let mut skipped = 0;
+    for entry in Reader::new(BufReader::new(File::open(path)?)) {
+        match entry {
+            Ok(entry) => summary.add(&entry),
+            Err(error) if error.is_io() => return Err(io::Error::other(error)),
+            Err(error) => {
+                skipped += 1;
+                if skipped <= MAX_LINES_NAMED {
+                    writeln!(warnings, "{}: skipped {error}", path.display())?;
+                }
+            }
+        }
+    }
+    Ok(skipped)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LEDGER: &str = r#"{"version":1,"kind":"call","model":"a","final_status":"success","attempt_count":2,"cost":0.5,"bound":"requests"}
+{"version":1,"kind":"call","model":"b\n\u001b","final_status":"failed","attempt_count":1}
+{"version":1,"kind":"ca
+{"version":1,"kind":"mark","model":"a","request_id":"1","accepted":true}"#;
+
+    fn report(ledger: &str, flags: &[&str]) -> io::Result<(String, String)> {
+        let file = tempfile::NamedTempFile::new()?;
+        std::fs::write(&file, ledger)?;
+        let args = Args::parse_from(["report", file.path().to_str().unwrap()].iter().chain(flags));
+        let (mut out, mut warnings) = (Vec::new(), Vec::new());
+        run(&args, &mut out, &mut warnings)?;
+        Ok((String::from_utf8(out).unwrap(), String::from_utf8(warnings).unwrap()))
+    }
+
+    #[test]
+    fn the_tables_compare_groups_advise_and_keep_names_as_text() {
+        let (out, warnings) = report(LEDGER, &[]).unwrap();
+        let rows: Vec<_> = out.lines().map(|row| row.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
+        for row in ["a 1 0.0% 100.0% 0 0 0 0", r"b\n\u{1b} 1 0.0% 0.0% 1 0 0 0", "(all) 1 0 - 3.00 0.500000"] {
+            assert!(rows.contains(&row.to_owned()), "no {row:?} in\n{out}");
+        }
+        assert!(out.contains("limit requests, 1 of 1 calls. Put several items"), "{out}");
+        assert!(warnings.ends_with("skipped line 3: it is cut short\n"), "{warnings}");
+    }
+
+    #[test]
+    fn json_has_the_same_figures() {
+        let report: serde_json::Value = serde_json::from_str(&report(LEDGER, &["--json"]).unwrap().0).unwrap();
+        assert_eq!(report["groups"][0]["key"]["model"], "a");
+        assert_eq!(report["total"]["per_accepted"]["attempts"], 3.0);
+        assert_eq!(report["skipped_lines"], 1);
+    }
+
+    #[test]
+    fn a_file_with_no_calls_is_an_error() {
+        assert!(report("model,cost\n", &[]).unwrap_err().to_string().contains("no calls"));
+    }
+}

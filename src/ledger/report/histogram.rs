@@ -1,0 +1,71 @@
+//! Percentiles of any number of durations, in a few thousand counters at most.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+/// A value keeps this many leading bits, which leaves it less than 1% short.
+const SIGNIFICANT_BITS: u32 = 8;
+
+/// Percentiles of a time, by nearest rank. They are exact up to 256 ms, and less than 1% low above that.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Percentiles {
+    /// The median, in milliseconds.
+    pub p50_ms: u64,
+    /// The 95th percentile, in milliseconds.
+    pub p95_ms: u64,
+    /// The 99th percentile, in milliseconds.
+    pub p99_ms: u64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Histogram(BTreeMap<u64, u64>);
+
+impl Histogram {
+    pub(super) fn add(&mut self, millis: u64) {
+        let spare_bits = (u64::BITS - millis.leading_zeros()).saturating_sub(SIGNIFICANT_BITS);
+        *self.0.entry(millis >> spare_bits << spare_bits).or_default() += 1;
+    }
+
+    pub(super) fn percentiles(&self) -> Option<Percentiles> {
+        let total: u64 = self.0.values().sum();
+        let at = |percent: u64| {
+            let (rank, mut seen) = ((total * percent).div_ceil(100), 0);
+            self.0.iter().find_map(|(&millis, count)| {
+                seen += count;
+                (seen >= rank).then_some(millis)
+            })
+        };
+        Some(Percentiles { p50_ms: at(50)?, p95_ms: at(95)?, p99_ms: at(99)? })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_million_values_take_few_counters_and_come_within_one_percent_of_a_sort() {
+        let mut random = fastrand::Rng::with_seed(7);
+        let mut values: Vec<u64> = (0..1_000_000).map(|_| (random.f64() * 16.0).exp() as u64).collect();
+        let mut histogram = Histogram::default();
+        values.iter().for_each(|&value| histogram.add(value));
+        values.sort_unstable();
+
+        let found = histogram.percentiles().unwrap();
+        for (found, rank) in [(found.p50_ms, 500_000), (found.p95_ms, 950_000), (found.p99_ms, 990_000)] {
+            let exact = values[rank - 1];
+            assert!((exact - exact / 100..=exact).contains(&found), "{found} for {exact}");
+        }
+        assert!(histogram.0.len() < 2500);
+    }
+
+    #[test]
+    fn small_values_are_exact_and_no_values_give_none() {
+        let mut histogram = Histogram::default();
+        assert_eq!(histogram.percentiles(), None);
+        (1..=100).for_each(|value| histogram.add(value));
+        assert_eq!(histogram.percentiles(), Some(Percentiles { p50_ms: 50, p95_ms: 95, p99_ms: 99 }));
+    }
+}
