@@ -8,6 +8,7 @@ mod provider;
 mod terms;
 mod wire;
 
+pub mod plan;
 #[cfg(feature = "sim")]
 pub mod sim;
 
