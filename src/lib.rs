@@ -9,6 +9,8 @@ mod terms;
 mod wire;
 
 pub mod plan;
+#[cfg(fuzzing)]
+pub mod fuzz;
 #[cfg(feature = "sim")]
 pub mod sim;
 

@@ -1,0 +1,10 @@
+//! The bodies of the targets in `fuzz/`, here so that they can reach the parsers. Each panics on a broken property.
+
+mod input;
+mod request;
+mod response;
+mod stream;
+
+pub use request::request;
+pub use response::response;
+pub use stream::{stream, usage_filter};
