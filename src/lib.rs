@@ -8,9 +8,9 @@ mod provider;
 mod terms;
 mod wire;
 
-pub mod plan;
 #[cfg(fuzzing)]
 pub mod fuzz;
+pub mod plan;
 #[cfg(feature = "sim")]
 pub mod sim;
 
