@@ -7,6 +7,8 @@ mod handle;
 mod headers;
 mod known;
 mod profile;
+#[cfg(test)]
+mod tests;
 mod time;
 
 pub(crate) use counting::Counting;

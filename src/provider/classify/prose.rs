@@ -8,7 +8,7 @@ use crate::terms::{FailureClass, Meter};
 #[rustfmt::skip]
 const BILLING: &[&str] = &[
     "credit balance is too low", "you have reached your specified", "credits are depleted",
-    "used all available credits", "insufficient balance", "insufficient credits", "monthly spending",
+    "used all available credits", "insufficient balance", "insufficient credits", "monthly spending", "spending cap",
     "doesn't have any credits",
 ];
 #[rustfmt::skip]
@@ -34,7 +34,8 @@ const RAMP: &[&str] = &["usage increase rate", "acceleration limit"];
 
 #[rustfmt::skip]
 const WINDOWS: &[(&str, Duration)] = &[
-    ("per sec", SECOND), ("per min", MINUTE), ("(rpm)", MINUTE), ("(tpm)", MINUTE), ("per hour", HOUR),
+    ("per sec", SECOND), ("per min", MINUTE), ("(rpm)", MINUTE), ("(tpm)", MINUTE), ("per 60s", MINUTE),
+    ("per hour", HOUR),
     ("per day", DAY), ("daily", DAY), ("(rpd)", DAY), ("(tpd)", DAY), ("per 86400s", DAY),
 ];
 #[rustfmt::skip]
@@ -122,13 +123,17 @@ impl Prose {
         found.min_by_key(|&(at, _)| at).map(|(_, meaning)| meaning)
     }
 
-    /// The first number that follows `label`, as in `Limit 8000`, `limit: 0` or `limit of 30,000`.
-    pub(super) fn count_after(&self, label: &str) -> Option<u64> {
-        self.after(label).find_map(|rest| {
+    /// Each whole number that follows `label`, as in `Limit 8000`, `limit: 0` or `limit of 30,000`.
+    pub(super) fn counts_after<'a>(&'a self, label: &'a str) -> impl Iterator<Item = u64> {
+        self.after(label).filter_map(|rest| {
             let rest = rest.strip_prefix(" of").unwrap_or(rest).trim_start_matches([' ', ':', '=', '~']);
-            let (digits, _) = split_while(rest, |c| c.is_ascii_digit() || c == ',');
-            digits.replace(',', "").parse().ok()
+            let (number, _) = split_while(rest, |c| c.is_ascii_alphanumeric() || c == ',' || c == '.');
+            number.trim_end_matches('.').replace(',', "").parse().ok()
         })
+    }
+
+    pub(super) fn count_after(&self, label: &str) -> Option<u64> {
+        self.counts_after(label).next()
     }
 
     /// The longest wait that the message asks for.

@@ -22,7 +22,7 @@ pub(super) fn class(profile: &Profile, evidence: &Evidence<'_>) -> FailureClass 
     let Evidence { error, prose, .. } = evidence;
     let limit = prose.count_after("limit");
     // The plan has no quota at all for this model.
-    if limit == Some(0) || error.quotas.iter().any(|quota| quota.value == Some(0)) {
+    if prose.counts_after("limit").any(|limit| limit == 0) || error.quotas.iter().any(|quota| quota.value == Some(0)) {
         return FailureClass::Billing;
     }
     if let Some(quota) = named_quota(evidence) {

@@ -2,6 +2,8 @@
 
 mod ietf;
 mod names;
+#[cfg(test)]
+mod tests;
 mod window;
 
 use std::time::{Duration, SystemTime};

@@ -12,6 +12,7 @@ pub(crate) const READABLE_ENCODINGS: &[&str] = &["gzip", "deflate", "identity"];
 /// Past this much output, a body may grow only by `MAX_RATIO`. Real streams compress far less than that.
 const FREE_OUTPUT: u64 = 8 * 1024 * 1024;
 const MAX_RATIO: u64 = 200;
+const MAX_OUTPUT: u64 = 256 * 1024 * 1024;
 
 pub(in crate::wire) enum Encoding {
     Identity,
@@ -57,7 +58,7 @@ impl Inflater {
             plain.clear();
             self.read += taken as u64;
             self.written += made as u64;
-            if taken + made == 0 || self.written > FREE_OUTPUT.max(self.read.saturating_mul(MAX_RATIO)) {
+            if taken + made == 0 || self.written > self.read.saturating_mul(MAX_RATIO).clamp(FREE_OUTPUT, MAX_OUTPUT) {
                 return Err(io::ErrorKind::InvalidData.into());
             }
             bytes = &bytes[taken..];

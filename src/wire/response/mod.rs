@@ -6,6 +6,8 @@ pub(super) mod fields;
 pub(super) mod inflate;
 pub(super) mod json;
 pub(super) mod request_id;
+#[cfg(test)]
+pub(super) mod tests;
 pub(super) mod usage;
 
 use std::time::SystemTime;

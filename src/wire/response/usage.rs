@@ -20,6 +20,8 @@ pub(in crate::wire) struct Counts {
     /// Reasoning that `output` leaves out.
     thoughts: Option<u64>,
     total: Option<u64>,
+    /// A count that we do not know may be part of `total`, as seconds of audio are on Mistral.
+    has_other_counts: bool,
 }
 
 impl Counts {
@@ -51,7 +53,10 @@ impl Counts {
                     self.read_details(value);
                     continue;
                 }
-                _ => continue,
+                _ => {
+                    self.has_other_counts |= value.count() > Some(0);
+                    continue;
+                }
             };
             *slot = value.count().or(*slot);
         }
@@ -90,13 +95,16 @@ impl Counts {
         self.output = self.output.or(self.whole_input.and(Some(0)));
     }
 
+    /// xAI and Gemini's compatible endpoint count reasoning in the total but not in `completion_tokens`.
+    fn reasoning_only_in_total(&self) -> Option<u64> {
+        let surplus = self.total?.checked_sub(self.whole_input?)?.checked_sub(self.output?)?;
+        self.reasoning.map_or(!self.has_other_counts, |reasoning| reasoning == surplus).then_some(surplus)
+    }
+
     pub(in crate::wire) fn usage(&self) -> Option<Usage> {
         let with_cache = self.fresh_input.and_then(|fresh| sum([Some(fresh), self.cached, self.cache_write]));
         let input = sum([self.whole_input.or(with_cache), self.tool_input]);
-        // xAI and Gemini's compatible endpoint count reasoning in the total but not in `completion_tokens`.
-        let beyond_input =
-            self.output.and(self.total).zip(self.whole_input).map(|(all, input)| all.saturating_sub(input));
-        let output = sum([self.output, self.thoughts]).max(beyond_input);
+        let output = sum([self.output, self.thoughts.or_else(|| self.reasoning_only_in_total())]);
         let reasoning = self.reasoning.or(self.thoughts);
         input.or(output)?;
         Some(Usage { input, cached: self.cached, cache_write: self.cache_write, output, reasoning })

@@ -4,6 +4,8 @@ mod events;
 mod framing;
 mod progress;
 mod scanner;
+#[cfg(test)]
+mod tests;
 mod usage_filter;
 
 pub(crate) use progress::StreamState;

@@ -12,18 +12,21 @@ use crate::wire::stream::progress::{Output, Progress};
 pub(super) fn read(choices: Json<'_>, progress: &mut Progress, shortcut: &mut Option<Shortcut>) -> Seen {
     let mut seen = Seen::Known;
     for choice in choices.items() {
-        let (mut index, mut stop) = (None, None);
+        let (mut index, mut stop, mut delta) = (None, None, None);
         for (key, value) in choice.fields() {
             match key {
                 b"index" => index = value.count(),
                 b"finish_reason" => stop = Stop::of(value),
                 b"text" => progress.output(Output::Text, value),
-                b"delta" | b"message" => *shortcut = read_delta(value, progress).or(*shortcut),
+                b"delta" => delta = Some(value),
+                // Perplexity repeats the whole message so far beside each delta.
+                b"message" => delta = delta.or(Some(value)),
                 b"usage" => progress.counts.read(value),
                 b"error" if is_error(value) => seen = Seen::Error,
                 _ => {}
             }
         }
+        *shortcut = read_delta(delta.unwrap_or_default(), progress).or(*shortcut);
         if stop == Some(Stop::Failed) {
             seen = Seen::Error;
         }

@@ -121,7 +121,8 @@ impl Reader {
     fn by_shape(&mut self, name: &[u8], fields: &Fields<'_>) -> Seen {
         let progress = &mut self.progress;
         let kind = if fields.kind.is_empty() { name } else { fields.kind };
-        if fields.choices.is_array() {
+        // Some hosts leave `choices` out of the usage chunk.
+        if fields.choices.is_array() || fields.usage.is_object() && kind.is_empty() && progress.any_choice_stopped() {
             chat::read(fields.choices, progress, &mut self.shortcut)
         } else if is_keep_alive(kind) || !fields.root.is_filled() {
             Seen::KeepAlive
