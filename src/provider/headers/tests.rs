@@ -10,7 +10,8 @@ use crate::terms::{Meter, Reading};
 const NOW: Duration = Duration::from_secs(1_798_200_000);
 
 fn read(provider: &Provider, pairs: &[(impl AsRef<str>, &str)]) -> Vec<Reading> {
-    let header = |(name, value): &(_, &str)| (HeaderName::try_from(AsRef::<str>::as_ref(name)).unwrap(), value.parse().unwrap());
+    let header =
+        |(name, value): &(_, &str)| (HeaderName::try_from(AsRef::<str>::as_ref(name)).unwrap(), value.parse().unwrap());
     provider.readings(&pairs.iter().map(header).collect::<HeaderMap>(), UNIX_EPOCH + NOW)
 }
 

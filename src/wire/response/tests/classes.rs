@@ -41,7 +41,10 @@ fn a_daily_quota_is_not_fooled_by_a_short_delay() {
     for body in [google_quota(id, "20", "28s"), format!("[{}]", google_quota(id, "20", "28s"))] {
         let daily = failure(429, &[], body);
         assert_eq!((daily.class(), daily.hint()), (DailyQuota, None));
-        assert_eq!(daily.stated.map(|one| (one.limit, one.window)), Some((Some(20), Some(Duration::from_secs(86_400)))));
+        assert_eq!(
+            daily.stated.map(|one| (one.limit, one.window)),
+            Some((Some(20), Some(Duration::from_secs(86_400))))
+        );
     }
     assert_eq!(failure(429, &[], google_quota(id, "20", "7200s")).hint(), Some(Duration::from_secs(7200)));
     assert_eq!(failure(429, &[], google_quota(id, "0", "28s")).class(), Billing);
@@ -57,7 +60,8 @@ fn a_quota_id_outranks_talk_of_billing() {
 #[test]
 fn a_request_above_the_limit_can_never_fit() {
     let body = |used, requested| {
-        let message = format!("On tokens per minute: Limit 8,000, Used {used}, Requested {requested}. Try again in 26s.");
+        let message =
+            format!("On tokens per minute: Limit 8,000, Used {used}, Requested {requested}. Try again in 26s.");
         json!({"error": {"code": "rate_limit_exceeded", "message": message}}).to_string()
     };
     for status in [413, 429] {

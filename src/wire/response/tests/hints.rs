@@ -31,8 +31,14 @@ fn valid_forms_parse_and_junk_is_ignored() {
 
 #[test]
 fn huge_values_saturate() {
-    for value in ["1e40", "1e999", "9999999999999999999999999", "99999999999999999999h", "Fri, 31 Dec 9999 23:59:59 GMT"] {
-        assert_eq!(failure(429, &[("retry-after", value)], "").hint(), Some(Duration::from_secs(366 * 86_400)), "{value}");
+    for value in
+        ["1e40", "1e999", "9999999999999999999999999", "99999999999999999999h", "Fri, 31 Dec 9999 23:59:59 GMT"]
+    {
+        assert_eq!(
+            failure(429, &[("retry-after", value)], "").hint(),
+            Some(Duration::from_secs(366 * 86_400)),
+            "{value}"
+        );
     }
 }
 

@@ -36,7 +36,13 @@ fn judge(provider: &Provider, status: u16, pairs: &[(&str, &str)], body: impl As
     judge_as(Some(Dialect::Chat), provider, status, pairs, body.as_ref())
 }
 
-fn judge_as(dialect: Option<Dialect>, provider: &Provider, status: u16, pairs: &[(&str, &str)], body: &[u8]) -> Judgement {
+fn judge_as(
+    dialect: Option<Dialect>,
+    provider: &Provider,
+    status: u16,
+    pairs: &[(&str, &str)],
+    body: &[u8],
+) -> Judgement {
     let now = UNIX_EPOCH + Duration::from_secs(1_798_200_000);
     judge_response(provider, dialect, StatusCode::from_u16(status).unwrap(), &headers(pairs), body, now)
 }

@@ -54,7 +54,10 @@ fn an_error_cut_short_is_read_as_far_as_it_goes() {
     let body = r#"{"error":{"code":"insufficient_quota","message":"You exceeded your current quota, please che"#;
     assert_eq!(failure(429, &[], body).class(), FailureClass::Billing);
     let packed = gzip(body.as_bytes());
-    assert_eq!(failure(429, &[("content-encoding", "gzip")], &packed[..packed.len() - 12]).class(), FailureClass::Billing);
+    assert_eq!(
+        failure(429, &[("content-encoding", "gzip")], &packed[..packed.len() - 12]).class(),
+        FailureClass::Billing
+    );
 }
 
 #[test]

@@ -32,7 +32,9 @@ struct Verdict {
 
 impl Case {
     fn bytes(&self) -> Vec<Vec<u8>> {
-        let decode = |chunk: &String| if self.content_type == AWS { STANDARD.decode(chunk).unwrap() } else { chunk.clone().into() };
+        let decode = |chunk: &String| {
+            if self.content_type == AWS { STANDARD.decode(chunk).unwrap() } else { chunk.clone().into() }
+        };
         self.chunks.iter().map(decode).collect()
     }
 

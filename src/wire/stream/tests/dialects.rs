@@ -54,7 +54,11 @@ fn a_change_of_kind_is_noticed_in_a_run_of_chunks() {
 #[test]
 fn the_latest_count_wins_and_an_absent_one_is_kept() {
     let start = r#"{"type":"message_start","message":{"usage":{"input_tokens":900,"output_tokens":2}}}"#;
-    for usage in [r#""output_tokens":70"#, r#""input_tokens":900,"output_tokens":70"#, r#""input_tokens":null,"output_tokens":70"#] {
+    for usage in [
+        r#""output_tokens":70"#,
+        r#""input_tokens":900,"output_tokens":70"#,
+        r#""input_tokens":null,"output_tokens":70"#,
+    ] {
         let delta = format!(r#"{{"type":"message_delta","usage":{{{usage}}}}}"#);
         assert_eq!(tokens(&after(&[start, &delta])), Some((900, 70)), "{usage}");
     }

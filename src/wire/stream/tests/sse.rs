@@ -52,6 +52,7 @@ proptest! {
 
 #[test]
 fn odd_lines_are_read_as_the_standard_says() {
-    let text = b"data\ndata:x\nDATA: no\ndatum: {\"no\":1}\n data: no\nevent: a\nevent: b\n\nevent: lost\n\ndata: y\n\n";
+    let text =
+        b"data\ndata:x\nDATA: no\ndatum: {\"no\":1}\n data: no\nevent: a\nevent: b\n\nevent: lost\n\ndata: y\n\n";
     assert_eq!(ours(&[text]), [("b".to_owned(), "\nx".to_owned()), (String::new(), "y".to_owned())]);
 }

@@ -47,7 +47,8 @@ fn whole_events_pass_at_once_and_uncopied() {
 fn a_long_event_is_not_held() {
     let long = format!("data: {}", "x".repeat(100_000));
     let mut filter = UsageChunkFilter::default();
-    let passed: usize = long.as_bytes().chunks(1000).map(|piece| filter.push(Bytes::copy_from_slice(piece)).len()).sum();
+    let passed: usize =
+        long.as_bytes().chunks(1000).map(|piece| filter.push(Bytes::copy_from_slice(piece)).len()).sum();
     assert_eq!(passed, long.len());
     assert_eq!(filtered(&format!("{long}\n\n{}", sse(&[USAGE])), &[1000]), format!("{long}\n\n"));
 }
