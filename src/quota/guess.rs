@@ -1,0 +1,173 @@
+//! Finding a limit that nobody states, from 429s alone.
+
+use super::bucket::Bucket;
+use super::budget::Stamp;
+use super::cost::{Block, Cost, Kind, Period, Unit};
+use super::sends::Sends;
+use super::{LimitSnapshot, LimitSource, MINUTE, Secs};
+use crate::terms::{Bound, FailureClass};
+
+/// Fewer accepted calls than this say nothing about a rate.
+const LEAST_EVIDENCE: f64 = 5.0;
+const FIRST_CUT: f64 = 0.7;
+const LATER_CUT: f64 = 0.9;
+const BURST_CALLS: f64 = 2.0;
+/// Calls a second. A rate that fell to nothing could never grow back.
+const FLOOR: f64 = 1.0 / 30.0;
+/// Growth is counted in calls, so that probing for more costs the same share of calls at any rate.
+const GROWTH_PER_CALL: f64 = 0.001;
+/// Growth speeds up after this many calls without a throttle, since the limit has probably risen.
+const CALLS_TO_BOLDNESS: f64 = 200.0;
+const MOST_GROWTH_PER_SECOND: f64 = 0.02;
+/// After an acceleration limit: about 25% a minute.
+const RAMP_GROWTH_PER_SECOND: f64 = 0.004;
+/// A guess is dropped after this long without a throttle.
+const FORGOTTEN_AFTER: Secs = 600.0;
+
+#[derive(Debug)]
+struct Pace {
+    unit: Unit,
+    bucket: Bucket,
+    /// The size of an average call in `unit`.
+    call: f64,
+    ramping: bool,
+    grown_at: Secs,
+}
+
+/// The 429s of calls that were in flight together.
+#[derive(Clone, Copy, Debug)]
+struct Episode {
+    at: Secs,
+    /// The turn of the last call that was sent before we knew.
+    last_turn: u64,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Guess {
+    pace: Option<Pace>,
+    slots: Option<f64>,
+    episode: Option<Episode>,
+    /// Sent and not throttled since the last episode.
+    accepted: Cost,
+    last_turn: u64,
+}
+
+impl Guess {
+    pub(super) fn is_pacing(&self) -> bool {
+        self.pace.is_some()
+    }
+
+    pub(super) fn block(&mut self, now: Secs, cost: Cost, in_flight: u64) -> Option<Block> {
+        if now > self.episode?.at + FORGOTTEN_AFTER {
+            (self.pace, self.slots, self.episode) = (None, None, None);
+        }
+        if self.slots.is_some_and(|slots| in_flight >= slots as u64) {
+            return Block::after(f64::INFINITY, Bound::Concurrency);
+        }
+        let pace = self.pace.as_ref()?;
+        Block::after(pace.bucket.wait(now, 0.0, cost[pace.unit]), pace.bound())
+    }
+
+    pub(super) fn take(&mut self, stamp: Stamp, cost: Cost, queued: bool) {
+        self.accepted += cost;
+        self.last_turn = stamp.turn;
+        if let Some(slots) = self.slots.as_mut().filter(|_| queued) {
+            *slots += 0.02;
+        }
+        let Some(pace) = &mut self.pace else { return };
+        if queued {
+            let elapsed = (stamp.at - pace.grown_at).min(1.0 / FLOOR);
+            let bold = GROWTH_PER_CALL * (1.0 + (self.accepted[Unit::Requests] / CALLS_TO_BOLDNESS).powi(2));
+            let growth = if pace.ramping {
+                RAMP_GROWTH_PER_SECOND * elapsed
+            } else {
+                bold.max(GROWTH_PER_CALL * elapsed).min(MOST_GROWTH_PER_SECOND * elapsed)
+            };
+            pace.bucket.resize(stamp.at, pace.bucket.rate() * (1.0 + growth), pace.bucket.capacity());
+        }
+        pace.grown_at = stamp.at;
+        pace.bucket.take(stamp.at, cost[pace.unit], stamp.turn);
+    }
+
+    /// A call was throttled. `limit_known` means that a stated limit should have prevented it, and `explained` that its
+    /// headers have already corrected the mirror.
+    pub(super) fn throttled(&mut self, now: Secs, throttle: Throttle<'_>) {
+        let Throttle { class, stamp, cost, sends, in_flight, limit_known, explained } = throttle;
+        if class == FailureClass::Concurrency {
+            let others = in_flight.saturating_sub(1).max(1) as f64;
+            self.slots = Some(self.slots.map_or(others, |slots| slots.min(others)));
+        }
+        if self.episode.is_some_and(|episode| stamp.turn <= episode.last_turn) {
+            return;
+        }
+        let accepted = std::mem::take(&mut self.accepted) - cost;
+        let previous = self.episode.replace(Episode { at: now, last_turn: self.last_turn });
+        let ramping = class == FailureClass::Acceleration;
+        if class == FailureClass::Concurrency || (explained && !ramping) {
+            return;
+        }
+        let between = previous.map(|episode| now - episode.at).filter(|span| *span > 0.0);
+        let measured = match between {
+            Some(span) if !ramping && (self.pace.is_some() || span < MINUTE) => Some((accepted, span, LATER_CUT)),
+            _ if limit_known && !ramping => None,
+            _ => [1.0, 10.0, MINUTE]
+                .into_iter()
+                .map(|span| (sends.since(now - span) - cost, span, FIRST_CUT))
+                .find(|(sent, ..)| sent[Unit::Requests] >= LEAST_EVIDENCE),
+        };
+        match measured.filter(|(sent, ..)| sent[Unit::Requests] >= LEAST_EVIDENCE) {
+            Some((sent, span, cut)) => {
+                let by_tokens = class == FailureClass::RateTokens && sent[Unit::Tokens] > 0.0;
+                let unit = if by_tokens { Unit::Tokens } else { Unit::Requests };
+                let call = sent[unit] / sent[Unit::Requests];
+                let bucket = Bucket::full((cut * sent[unit] / span).max(FLOOR * call), BURST_CALLS * call, now);
+                self.pace = Some(Pace { unit, bucket, call, ramping, grown_at: now });
+            }
+            // Too soon to measure again, so the count goes on from the earlier episode.
+            None if self.pace.is_some() => {
+                self.accepted = accepted;
+                self.episode = previous.map(|episode| Episode { last_turn: self.last_turn, ..episode });
+                if let Some(pace) = &mut self.pace {
+                    let rate = (pace.bucket.rate() * LATER_CUT).max(FLOOR * pace.call);
+                    pace.bucket.resize(now, rate, pace.bucket.capacity());
+                }
+            }
+            None => {}
+        }
+    }
+
+    pub(super) fn snapshot(&self, now: Secs, in_flight: u64) -> impl Iterator<Item = LimitSnapshot> {
+        let source = LimitSource::Guessed;
+        let pace = self.pace.as_ref().map(|pace| LimitSnapshot {
+            bound: Kind::new(pace.unit, Period::Minute).bound(),
+            limit: pace.bucket.rate() * MINUTE,
+            source,
+            available: pace.bucket.level(now),
+        });
+        let slots = self.slots.map(f64::floor).map(|limit| LimitSnapshot {
+            bound: Bound::Concurrency,
+            limit,
+            source,
+            available: limit - in_flight as f64,
+        });
+        pace.into_iter().chain(slots)
+    }
+}
+
+impl Pace {
+    fn bound(&self) -> Bound {
+        if self.ramping { Bound::Ramp } else { Kind::new(self.unit, Period::Minute).bound() }
+    }
+}
+
+/// A throttled call, and what the pool knew when it heard.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Throttle<'a> {
+    pub(super) class: FailureClass,
+    pub(super) stamp: Stamp,
+    pub(super) cost: Cost,
+    pub(super) sends: &'a Sends,
+    pub(super) in_flight: u64,
+    pub(super) limit_known: bool,
+    pub(super) explained: bool,
+}

@@ -1,0 +1,315 @@
+//! Everything that one pool knows about its provider.
+
+use super::brakes::Brakes;
+use super::budget::{Budget, Plan, Stamp};
+use super::cost::{Block, Cost, Kind, Period, Unit};
+use super::guess::{Guess, Throttle};
+use super::mirror::{Mirror, Sighting};
+use super::pricing::{Pricing, Quote};
+use super::sends::Sends;
+use super::window::SPAN;
+use super::{DAY, LimitSnapshot, LimitSource, Limits, MINUTE, Secs};
+use crate::provider::{ChargeRule, Counting, Refill};
+use crate::terms::{Failure, FailureClass, Reading, Scope};
+use crate::wire::RequestFacts;
+
+/// Calls sent this close together can reach the provider in any order.
+const NEAR: Secs = 0.1;
+/// No success repeats a limit that an error stated, so it is tested again after this long.
+const STATED_IN_ERROR_LASTS: Secs = 3600.0;
+const MOST_MIRRORS: usize = 12;
+
+/// The state of the pool when a call was admitted, which its readings are measured against.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Mark {
+    pub(super) stamp: Stamp,
+    /// The running total, this call included.
+    total: Cost,
+    /// Sent just before and still unanswered.
+    racing: Cost,
+    unproduced: f64,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Learned {
+    kind: Kind,
+    limit: f64,
+    source: LimitSource,
+    at: Secs,
+}
+
+#[derive(Debug)]
+pub(super) struct Meters {
+    pub(super) budget: Budget,
+    pub(super) pricing: Pricing,
+    pub(super) brakes: Brakes,
+    guess: Guess,
+    mirrors: Vec<Mirror>,
+    learned: Vec<Learned>,
+    /// A learned limit has changed, so the budget needs a new plan.
+    pub(super) plan_is_stale: bool,
+    sends: Sends,
+    unanswered: Cost,
+    unproduced: f64,
+    /// The last call whose token reading was exact: its time, the request total and what remained.
+    last_exact: Option<(Secs, f64, f64)>,
+}
+
+impl Meters {
+    pub(super) fn new(now: Secs, counting: Counting) -> Self {
+        Self {
+            budget: Budget::new(Scope::Pool),
+            pricing: Pricing::new(counting),
+            brakes: Brakes::new(now),
+            guess: Guess::default(),
+            mirrors: Vec::new(),
+            learned: Vec::new(),
+            plan_is_stale: false,
+            sends: Sends::default(),
+            unanswered: Cost::default(),
+            unproduced: 0.0,
+            last_exact: None,
+        }
+    }
+
+    /// Applies the lower of each stated and learned limit.
+    pub(super) fn retune(&mut self, now: Secs, stated: &Limits, share: f64) -> Plan {
+        let mut plan = Plan::stated(stated, Some(self.pricing.counting), share);
+        self.learned.iter().for_each(|learned| plan.lower(learned.kind, learned.limit, learned.source));
+        self.budget.retune(now, &plan, Some(&self.sends));
+        self.plan_is_stale = false;
+        plan
+    }
+
+    pub(super) fn block(&mut self, now: Secs, cost: Cost) -> Option<Block> {
+        let mut longest = self.brakes.block(now);
+        longest = Block::longer(longest, self.budget.block(now, cost));
+        longest = Block::longer(longest, self.guess.block(now, cost, self.budget.in_flight));
+        for mirror in self.mirrors.iter().filter(|mirror| cost[mirror.unit] > 0.0) {
+            longest = Block::longer(longest, mirror.block(now, self.sends.total[mirror.unit], cost[mirror.unit]));
+        }
+        longest
+    }
+
+    /// The least that a call will wait behind `ahead`. Guesses play no part.
+    pub(super) fn forecast(&mut self, now: Secs, ahead: Cost, cost: Cost) -> Option<Block> {
+        let mut longest = Block::longer(self.brakes.stop(now), self.budget.forecast(now, ahead, cost));
+        let ahead = ahead - self.budget.slack();
+        for mirror in self.mirrors.iter().filter(|mirror| cost[mirror.unit] > 0.0) {
+            let unit = mirror.unit;
+            longest = Block::longer(longest, mirror.forecast(now, self.sends.total[unit], ahead[unit], cost[unit]));
+        }
+        longest
+    }
+
+    pub(super) fn take(&mut self, stamp: Stamp, quote: &Quote, queued: bool) -> Mark {
+        let cost = quote.reserve;
+        let racing = match self.unanswered[Unit::Requests] > 0.0 {
+            true => self.sends.since(stamp.at - NEAR).zip(self.unanswered, |near, open| near.min(open).max(0.0)),
+            false => Cost::default(),
+        };
+        self.budget.take(stamp, cost, cost - quote.likely);
+        self.guess.take(stamp, cost, queued);
+        self.brakes.sent(stamp.at);
+        self.count_send(stamp, cost);
+        self.unanswered += cost;
+        self.unproduced += cost[Unit::Output];
+        Mark { stamp, total: self.sends.total, racing, unproduced: self.unproduced }
+    }
+
+    /// Counts a send in the mirrors alone. That is all that a sibling process's send needs.
+    pub(super) fn count_send(&mut self, stamp: Stamp, cost: Cost) {
+        self.mirrors.iter_mut().for_each(|mirror| mirror.take(stamp, cost[mirror.unit]));
+        self.sends.record(stamp.at, cost);
+    }
+
+    pub(super) fn adjust(&mut self, now: Secs, stamp: Stamp, change: Cost) {
+        self.budget.adjust(now, stamp, change);
+        for mirror in self.mirrors.iter_mut().filter(|mirror| change[mirror.unit] != 0.0) {
+            mirror.adjust(now, stamp, change[mirror.unit]);
+        }
+        self.sends.total += change;
+    }
+
+    /// The call is no longer awaited, whether or not an answer came.
+    pub(super) fn answered(&mut self, stamp: Stamp, quote: &Quote, succeeded: bool) {
+        self.unanswered -= quote.reserve;
+        self.brakes.answered(stamp.at, succeeded);
+    }
+
+    pub(super) fn release(&mut self, quote: &Quote) {
+        self.budget.release(quote.reserve - quote.likely);
+        self.unproduced -= quote.reserve[Unit::Output];
+        if self.budget.in_flight == 0 {
+            (self.unanswered, self.unproduced) = (Cost::default(), 0.0);
+        }
+    }
+
+    fn learn(&mut self, now: Secs, kind: Kind, limit: f64, source: LimitSource) {
+        let new = Learned { kind, limit, source, at: now };
+        match self.learned.iter_mut().find(|learned| learned.kind == kind) {
+            Some(learned) => self.plan_is_stale |= std::mem::replace(learned, new).limit != limit,
+            None => {
+                self.learned.push(new);
+                self.plan_is_stale = true;
+            }
+        }
+    }
+
+    pub(super) fn forget_old_errors(&mut self, now: Secs) {
+        let known = self.learned.len();
+        self.learned.retain(|learned| learned.source != LimitSource::Error || now < learned.at + STATED_IN_ERROR_LASTS);
+        self.plan_is_stale |= self.learned.len() != known;
+    }
+
+    /// A limit of unknown span is taken for a minute's, which any longer limit also bounds.
+    fn window_of(&self, reading: &Reading, limit: f64) -> Secs {
+        let same = |mirror: &&Mirror| mirror.unit == reading.meter.into() && mirror.limit() == limit;
+        let stated = reading.window.map(|window| window.as_secs_f64()).filter(|window| *window > 0.0);
+        stated.or_else(|| Some(self.mirrors.iter().find(same)?.window)).unwrap_or(MINUTE)
+    }
+
+    /// Takes in the headers of the call at `mark`. Returns whether any of them showed the provider's level.
+    pub(super) fn read(&mut self, now: Secs, answer: Answer<'_>) -> bool {
+        let mut showed_level = false;
+        for reading in answer.readings {
+            // A remainder with no limit beside it could describe any span.
+            let Some(limit) = reading.limit.filter(|limit| *limit > 0).map(|limit| limit as f64) else { continue };
+            let (unit, window) = (Unit::from(reading.meter), self.window_of(reading, limit));
+            if window == MINUTE {
+                self.learn(now, Kind::new(unit, Period::Minute), limit, LimitSource::Headers);
+            }
+            let remaining = reading.remaining.map(|remaining| (remaining as f64).min(limit));
+            let remaining = remaining.filter(|_| answer.delay < NEAR && Sends::remembers(now, answer.mark.stamp.at));
+            if window == MINUTE && self.pricing.counting.refill == Refill::ByWindow {
+                self.read_window(unit, remaining.map(|remaining| limit - remaining), answer.mark);
+            } else {
+                self.read_bucket(now, (unit, window, limit), remaining, &answer);
+                showed_level |= remaining.is_some();
+            }
+            if !answer.throttled {
+                self.brakes.warm();
+            }
+        }
+        showed_level
+    }
+
+    fn read_window(&mut self, unit: Unit, used: Option<f64>, mark: &Mark) {
+        let at = mark.stamp.at;
+        let ours = self.sends.total_at(at + NEAR)[unit] - self.sends.total_at(at - SPAN - NEAR)[unit];
+        if let (Some(used), Some(window)) = (used, self.budget.window(unit)) {
+            window.observe(at, used, ours.max(0.0));
+        }
+    }
+
+    fn read_bucket(&mut self, now: Secs, meter: (Unit, Secs, f64), remaining: Option<f64>, answer: &Answer<'_>) {
+        let ((unit, window, limit), mark, counting) = (meter, answer.mark, self.pricing.counting);
+        let rounding = if unit == Unit::Requests { 0.0 } else { counting.rounds_tokens_to as f64 };
+        let found = self.mirrors.iter().position(|mirror| mirror.unit == unit && mirror.window == window);
+        if found.is_none() {
+            // The same limit over another span is a better reading of that limit.
+            self.mirrors.retain(|mirror| mirror.unit != unit || mirror.limit() != limit || mirror.window != MINUTE);
+            self.mirrors.truncate(MOST_MIRRORS - 1);
+            self.mirrors.push(Mirror::new(now, unit, window, limit, rounding, &self.sends));
+        }
+        let at = found.unwrap_or(self.mirrors.len() - 1);
+        self.mirrors[at].set_limit(now, limit);
+        let Some(remaining) = remaining else { return };
+
+        let overtakers = (self.sends.total_at(mark.stamp.at + NEAR)[unit] - mark.total[unit]).max(0.0);
+        // A throttled call's tokens were not charged, and its refund is still to come.
+        let uncharged = if answer.throttled && unit != Unit::Requests { answer.quote.reserve[unit] } else { 0.0 };
+        let as_produced = unit == Unit::Output || (unit == Unit::Tokens && counting.rule == ChargeRule::Usage);
+        let level = remaining - uncharged;
+        self.mirrors[at].observe(Sighting {
+            stamp: mark.stamp,
+            total: mark.total[unit],
+            low: level - rounding / 2.0 - mark.racing[unit],
+            high: level + (rounding / 2.0).max(1.0) + if answer.throttled { 0.0 } else { overtakers },
+            unproduced: if as_produced { mark.unproduced } else { 0.0 },
+        });
+        if unit == Unit::Tokens && window == MINUTE && !answer.throttled && overtakers + mark.racing[unit] == 0.0 {
+            self.measure_charge(limit, remaining, answer);
+        }
+    }
+
+    /// Two exact readings with no other call between them show what the second call was charged.
+    fn measure_charge(&mut self, limit: f64, remaining: f64, answer: &Answer<'_>) {
+        let (at, number, rate) = (answer.mark.stamp.at, answer.mark.total[Unit::Requests], limit / MINUTE);
+        let Some((then, earlier, level)) = self.last_exact.replace((at, number, remaining)) else { return };
+        if let Some(formula) = self.pricing.formula(answer.facts).filter(|_| number == earlier + 1.0) {
+            let before = level + rate * (at - then);
+            let noise = if before > limit + rate * NEAR { 0.0 } else { rate * 0.01 };
+            formula.observe(answer.quote.size, before.min(limit) - remaining, noise);
+        }
+    }
+
+    /// Acts on a failure. `explained` means that its headers have corrected a mirror.
+    pub(super) fn failed(&mut self, now: Secs, stamp: Stamp, quote: &Quote, failure: &Failure, explained: bool) {
+        let mut explained = explained;
+        if let Some(reading @ Reading { limit: Some(limit @ 1..), .. }) = failure.stated {
+            let period = match reading.window.map(|window| window.as_secs_f64()) {
+                Some(MINUTE) => Some(Period::Minute),
+                Some(DAY) => Some(Period::Day),
+                _ => None,
+            };
+            let kind = period.map(|period| Kind::new(reading.meter.into(), period));
+            let in_headers = |kind: &Kind| self.mirrors.iter().any(|mirror| mirror.kind() == *kind);
+            if let Some(kind) = kind.filter(|kind| !in_headers(kind)) {
+                self.learn(now, kind, limit as f64, LimitSource::Error);
+                explained |= self.plan_is_stale;
+            }
+        }
+        if failure.class == FailureClass::DailyQuota {
+            self.brakes.park(now, stamp.at, failure);
+        } else if failure.class.is_throttle() {
+            self.brakes.pause(now, failure);
+            let (in_flight, limit_known) = (self.budget.in_flight, self.budget.has_minute_limit());
+            let (class, cost, sends) = (failure.class, quote.reserve, &self.sends);
+            self.guess.throttled(now, Throttle { class, stamp, cost, sends, in_flight, limit_known, explained });
+            if self.guess.is_pacing() {
+                self.brakes.warm();
+            } else if !explained {
+                self.brakes.chill();
+            }
+        }
+    }
+
+    /// Whether nothing would be lost by forgetting the pool, other than what it has learned.
+    pub(super) fn is_idle(&mut self, now: Secs) -> bool {
+        let full = |mirror: &Mirror| {
+            mirror.window > MINUTE || mirror.level(now, self.sends.total[mirror.unit]) >= mirror.limit()
+        };
+        self.brakes.stop(now).is_none() && self.mirrors.iter().all(full) && self.budget.is_idle(now)
+    }
+
+    pub(super) fn snapshot(&mut self, now: Secs) -> Vec<LimitSnapshot> {
+        let mut limits = self.budget.snapshot(now);
+        for mirror in &self.mirrors {
+            let (bound, level) = (mirror.kind().bound(), mirror.level(now, self.sends.total[mirror.unit]));
+            match limits.iter_mut().find(|limit| limit.bound == bound) {
+                Some(limit) => limit.available = limit.available.min(level),
+                None => limits.push(LimitSnapshot {
+                    bound,
+                    limit: mirror.limit() * if mirror.window > 2.0 * MINUTE { DAY } else { MINUTE } / mirror.window,
+                    source: LimitSource::Headers,
+                    available: level,
+                }),
+            }
+        }
+        limits.extend(self.guess.snapshot(now, self.budget.in_flight));
+        limits
+    }
+}
+
+/// The headers of one response, and the call that drew them.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Answer<'a> {
+    pub(super) readings: &'a [Reading],
+    pub(super) mark: &'a Mark,
+    pub(super) quote: &'a Quote,
+    pub(super) facts: &'a RequestFacts,
+    /// From admission until the call was sent.
+    pub(super) delay: Secs,
+    pub(super) throttled: bool,
+}
