@@ -24,7 +24,7 @@ pub enum RefusalReason {
     UnreadableBody,
     /// The account, tenant or workload may not use this model (403).
     ModelNotAllowed,
-    /// No route keeps the request's contract (400).
+    /// No route keeps the request's contract (413).
     NoEligibleRoute,
     /// The provider went silent before any output (504).
     Stalled,
@@ -32,6 +32,8 @@ pub enum RefusalReason {
     Deadline,
     /// The provider's answer broke off before any output (502).
     BrokenResponse,
+    /// The connection to the provider failed (502).
+    Transport,
 }
 
 impl RefusalReason {
@@ -49,12 +51,17 @@ impl RefusalReason {
             Self::Stalled => "stalled",
             Self::Deadline => "deadline",
             Self::BrokenResponse => "broken_response",
+            Self::Transport => "transport",
         }
     }
 
     /// Whether the same call could be admitted later.
     pub fn is_temporary(self) -> bool {
         matches!(self, Self::WaitTooLong | Self::QueueFull | Self::StoreUnavailable)
+    }
+
+    pub(crate) fn precedes_sending(self) -> bool {
+        !matches!(self, Self::Stalled | Self::Deadline | Self::BrokenResponse | Self::Transport)
     }
 
     fn describe(self) -> &'static str {
@@ -70,6 +77,7 @@ impl RefusalReason {
             Self::Stalled => "the provider went silent before any output",
             Self::Deadline => "the call's deadline passed",
             Self::BrokenResponse => "the provider's answer broke off before any output",
+            Self::Transport => "the connection to the provider failed",
         }
     }
 }

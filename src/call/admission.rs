@@ -1,0 +1,150 @@
+//! Gets an attempt past every limiter that the call has met.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::{Outgoing, Read, Wait, headers};
+use crate::pool::{Ask, Grant, Limiter, Target};
+use crate::provider::Provider;
+use crate::terms::{Event, InputEstimate, Refusal, Usage};
+use crate::wire::{RequestFacts, read_request};
+
+/// Estimates prompts, and learns from what providers report.
+pub(crate) trait Pricer: Send + Sync {
+    fn estimate(&self, read: &Read) -> InputEstimate;
+}
+
+pub(crate) type Shrinker = dyn Fn(&Outgoing, &Refusal) -> Option<Bytes> + Send + Sync;
+
+/// A limiter's handle in the call. Each attempt asks it again, wherever the limiter's layer sits.
+#[derive(Clone)]
+pub(crate) struct Gate {
+    pub(crate) limiter: Limiter,
+    pub(crate) shrink: Option<Arc<Shrinker>>,
+}
+
+/// A permit, and what it was given for.
+pub(crate) struct Held {
+    grant: Option<Grant>,
+    target: Arc<Target>,
+    facts: Arc<RequestFacts>,
+    told_sent: bool,
+}
+
+impl Held {
+    fn covers(&self, target: &Target, facts: &Arc<RequestFacts>) -> bool {
+        Arc::ptr_eq(&self.facts, facts) && self.target.owner == target.owner && self.target.key_hash == target.key_hash
+    }
+
+    pub(super) fn grant(&mut self) -> Option<&mut Grant> {
+        self.grant.as_mut()
+    }
+
+    pub(super) fn mark_sent(&mut self) {
+        if let (Some(grant), false) = (&mut self.grant, std::mem::replace(&mut self.told_sent, true)) {
+            grant.sent();
+        }
+    }
+
+    pub(super) fn settle(mut self, usage: Option<Usage>, output_seen: u64) {
+        if let Some(grant) = self.grant.take() {
+            grant.settle(usage, output_seen);
+        }
+    }
+}
+
+impl Drop for Held {
+    /// An attempt that reached the provider is settled, so this one never did.
+    fn drop(&mut self) {
+        if let Some(grant) = self.grant.take() {
+            grant.unsent();
+        }
+    }
+}
+
+/// Whose meter the request will meet.
+pub(super) fn target(request: &Outgoing) -> Arc<Target> {
+    let (context, uri) = (&request.context, &request.head.uri);
+    Arc::new(match &context.route {
+        Some(route) => {
+            let route = route.settings();
+            let (provider, limits) = (route.provider.clone(), route.limits.clone());
+            Target { owner: route.name.clone(), key_hash: 0, provider, limits, price: route.price }
+        }
+        None => Target {
+            // The user information that an authority may hold stays out of the name.
+            owner: uri.authority().and_then(|authority| authority.as_str().rsplit('@').next()).unwrap_or("").into(),
+            // Without an origin we guard a server, whose callers must not get a new quota with each new key.
+            key_hash: if uri.authority().is_some() { headers::key_hash(&request.head) } else { 0 },
+            provider: context.settings.provider.clone().unwrap_or_else(|| Provider::of_host(uri.host().unwrap_or(""))),
+            limits: None,
+            price: None,
+        },
+    })
+}
+
+/// Fills `held` with one permit for each gate. Returns the request as shrunk, if it had to be.
+pub(super) async fn admit(
+    original: &Outgoing,
+    target: &Arc<Target>,
+    held: &mut Vec<Held>,
+) -> Result<Option<Box<Outgoing>>, Refusal> {
+    let context = &original.context;
+    let mut shrunk: Option<Box<Outgoing>> = None;
+    loop {
+        let request = shrunk.as_deref().unwrap_or(original);
+        if !held.iter().all(|permit| permit.covers(target, &request.read.facts)) {
+            held.clear();
+        }
+        let Some(gate) = context.gates.get(held.len()) else { return Ok(shrunk) };
+        let waiting = context.call.waiting(Wait::Queue);
+        let admitted = gate.limiter.admit(ask(request, target, held.is_empty())).await;
+        drop(waiting);
+        match admitted {
+            Ok(grant) => {
+                let mut state = context.call.state();
+                state.record.bound = grant.waited_for().or(state.record.bound);
+                if held.is_empty() {
+                    state.ticket = Some((target.owner.clone(), grant.ticket()));
+                }
+                let (target, facts) = (target.clone(), request.read.facts.clone());
+                held.push(Held { grant: Some(grant), target, facts, told_sent: false });
+            }
+            Err(refusal) => {
+                context.call.state().record.bound = refusal.bound;
+                let smaller = shrunk.is_none().then(|| shrink(gate, request, &refusal)).flatten();
+                shrunk = Some(smaller.ok_or(refusal)?);
+            }
+        }
+    }
+}
+
+fn ask(request: &Outgoing, target: &Arc<Target>, first_gate: bool) -> Ask {
+    let (context, options) = (&request.context, &request.context.options);
+    let ticket = context.call.state().ticket.take_if(|(owner, _)| first_gate && *owner == target.owner);
+    Ask {
+        target: target.clone(),
+        facts: request.read.facts.clone(),
+        input: request.input(),
+        tenant: options.tenant.clone(),
+        workload: options.workload.clone(),
+        priority: options.priority.unwrap_or_default(),
+        max_wait: context.wait_left(),
+        body_bytes: request.read.body.as_ref().map_or(0, Bytes::len),
+        ticket: ticket.map(|(_, ticket)| ticket),
+        listener: context.listener(),
+    }
+}
+
+fn shrink(gate: &Gate, request: &Outgoing, refusal: &Refusal) -> Option<Box<Outgoing>> {
+    let tokens_bind = refusal.bound.is_some_and(|bound| bound.counts_tokens());
+    let hook = gate.shrink.as_ref().filter(|_| tokens_bind && !headers::is_signed(&request.head))?;
+    let body = hook(request, refusal)?;
+    let facts = read_request(request.dialect(), request.head.uri.path(), &body);
+    let mut smaller = Box::new(request.clone());
+    smaller.replace(Some(body), facts);
+    smaller.context.tell(&Event::Shrunk { output_cap: smaller.facts().output_cap });
+    smaller.context.call.state().record.shrunk = true;
+    Some(smaller)
+}

@@ -1,0 +1,194 @@
+//! One attempt, from its admission until it is settled, which happens exactly once.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use http::StatusCode;
+use http::response::Parts;
+use tokio::time::Instant;
+
+use super::admission::Held;
+use super::state::{OpenCall, millis};
+use super::{Context, Outgoing, Read};
+use crate::pool::Target;
+use crate::quota::nominal_charge;
+use crate::terms::{AttemptRecord, Event, Failure, FinalStatus, InputEstimate, Usage};
+use crate::wire::{Dialect, provider_request_id};
+
+pub(super) struct Attempt {
+    pub(super) context: Context,
+    pub(super) read: Arc<Read>,
+    pub(super) target: Arc<Target>,
+    input: InputEstimate,
+    held: Vec<Held>,
+    sent_at: Option<Instant>,
+    pub(super) status: Option<StatusCode>,
+    pub(super) usage: Option<Usage>,
+    pub(super) output_seen: u64,
+    pub(super) provider_request_id: Option<String>,
+    failure: Option<Failure>,
+    counted: bool,
+    /// Declared last, so that the call ends only after this attempt is in its record.
+    _open: OpenCall,
+}
+
+impl Attempt {
+    pub(super) fn new(request: &Outgoing, target: Arc<Target>, held: Vec<Held>) -> Box<Self> {
+        Box::new(Self {
+            context: request.context.clone(),
+            read: request.read.clone(),
+            target,
+            input: request.input(),
+            held,
+            sent_at: None,
+            status: None,
+            usage: None,
+            output_seen: 0,
+            provider_request_id: None,
+            failure: None,
+            counted: false,
+            _open: request.context.call.hold_open(),
+        })
+    }
+
+    /// A layer further in will do the sending.
+    pub(super) fn take_over(mut self) -> (Context, Vec<Held>, Arc<Read>) {
+        self.sent_at = None;
+        (self.context.clone(), std::mem::take(&mut self.held), self.read.clone())
+    }
+
+    pub(super) fn dialect(&self) -> Option<Dialect> {
+        self.read.facts.dialect
+    }
+
+    pub(super) fn is_paced(&self) -> bool {
+        !self.held.is_empty()
+    }
+
+    pub(super) fn mark_sent(&mut self) {
+        self.sent_at = Some(Instant::now());
+        self.held.iter_mut().for_each(Held::mark_sent);
+    }
+
+    /// Gives the permits back whole.
+    pub(super) fn never_left(&mut self) {
+        self.held.clear();
+    }
+
+    /// A limiter further in, which this call could not join, turned it away.
+    pub(super) fn withdraw(mut self) {
+        self.sent_at = None;
+    }
+
+    /// Passes the response's limit headers on. `failure` is what its status and body came to, if that is known yet.
+    pub(super) fn answered(&mut self, head: &Parts, failure: Option<Failure>) {
+        self.status = Some(head.status);
+        self.provider_request_id = provider_request_id(&head.headers);
+        if self.is_paced() {
+            let readings = self.target.provider.readings(&head.headers, SystemTime::now());
+            self.held.iter_mut().filter_map(Held::grant).for_each(|grant| grant.answered(&readings, failure.as_ref()));
+        }
+        if let Some(failure) = failure {
+            self.note(failure);
+        }
+    }
+
+    /// A failure that the status did not show.
+    pub(super) fn failed(&mut self, failure: Failure) {
+        self.held.iter_mut().filter_map(Held::grant).for_each(|grant| grant.failed(&failure));
+        self.note(failure);
+    }
+
+    /// A failure that is the caller's doing, such as its deadline, and so says nothing of the route.
+    pub(super) fn abandoned(&mut self, failure: Failure) {
+        self.context.health = None;
+        self.failure = Some(failure);
+    }
+
+    fn note(&mut self, failure: Failure) {
+        self.failure = Some(failure);
+        let route = self.context.route.as_ref().map(|route| route.settings().name.clone());
+        tracing::debug!(class = %failure.class, hint = ?failure.hint, route = route.as_deref(), "attempt failed");
+        if let Some(health) = self.context.health.take() {
+            health.report(!failure.class.is_outage(), Instant::now());
+        }
+        if failure.class.needs_a_person() {
+            tracing::warn!(class = %failure.class, route = route.as_deref(), "the provider's error needs a person");
+            self.context.tell(&Event::Alert { class: failure.class, route });
+        }
+    }
+
+    /// The provider is serving this attempt.
+    pub(super) fn serving(&mut self) {
+        if let Some(health) = self.context.health.take() {
+            health.report(true, Instant::now());
+        }
+        self.count();
+    }
+
+    /// Says how the call ended, once this attempt's body has reached the caller.
+    pub(super) fn end_call(&self, status: FinalStatus) {
+        self.context.call.state().record.final_status = status;
+    }
+
+    fn count(&mut self) {
+        if std::mem::replace(&mut self.counted, true) {
+            return;
+        }
+        let facts = &self.read.facts;
+        let reserved = match self.held.first_mut().and_then(Held::grant) {
+            Some(grant) => grant.reserved_tokens(),
+            None => nominal_charge(&self.target.provider.counting_for(facts.model.as_deref()), facts, &self.input),
+        };
+        let route = self.context.route.as_ref().map(|route| route.settings().name.clone());
+        let mut state = self.context.call.state();
+        (state.failure, state.provider) = (None, Some(self.target.provider.clone()));
+        let record = &mut state.record;
+        record.attempt_count += 1;
+        record.model = facts.model.clone();
+        record.provider = Some(self.target.provider.name().into());
+        record.provider_request_id = self.provider_request_id.clone();
+        record.reserved_tokens = facts.priced.then_some(reserved);
+        record.route_requested = record.route_requested.take().or_else(|| route.clone());
+        record.route_final = route.clone();
+        let status = self.status.map(|status| status.as_u16());
+        record.attempts.push(AttemptRecord { route, status, ..AttemptRecord::default() });
+    }
+
+    fn write_result(&mut self, sent_at: Instant) {
+        let (usage, failure) = (self.usage.unwrap_or_default(), self.failure);
+        let billed = Usage { output: usage.output.or(self.read.facts.output_cap.filter(|&cap| cap == 0)), ..usage };
+        let cost = self.target.price.and_then(|price| price.cost(&billed));
+        let produced = self.status.is_some_and(|status| status.is_success());
+        let mut state = self.context.call.state();
+        (state.failure, state.usage) = (failure, self.usage);
+        let record = &mut state.record;
+        record.provider_request_id = self.provider_request_id.take();
+        record.model_latency_ms = Some(millis(sent_at.elapsed()));
+        (record.actual_input_tokens, record.cached_input_tokens) = (usage.input, usage.cached);
+        record.actual_output_tokens = usage.output;
+        record.usage_estimated = self.read.facts.priced && produced && billed.total().is_none();
+        record.cost = record.cost.into_iter().chain(cost).reduce(|earlier, cost| earlier + cost);
+        record.classified_limit = record.classified_limit.or(failure.map(|failure| failure.class));
+        if let (Some(attempt), Some(failure)) = (record.attempts.last_mut(), failure) {
+            (attempt.class, attempt.hint_ms) = (Some(failure.class), failure.hint.map(millis));
+        }
+    }
+}
+
+impl Drop for Attempt {
+    fn drop(&mut self) {
+        let Some(sent_at) = self.sent_at else { return };
+        self.count();
+        self.write_result(sent_at);
+        let facts = &self.read.facts;
+        // Media and context that the provider holds would teach the wrong ratio for text.
+        if let (Some(correction), Some(reported)) = (&self.input.correction, self.usage.and_then(|usage| usage.input))
+            && !facts.hidden_input
+            && facts.media_tokens == 0
+        {
+            correction.observe(self.input.raw, reported);
+        }
+        self.held.drain(..).for_each(|permit| permit.settle(self.usage, self.output_seen));
+    }
+}

@@ -1,0 +1,134 @@
+//! Admits one attempt, sends it, and waits for its headers.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::task::Poll;
+use std::time::Duration;
+
+use http::Response;
+use tokio::time::{Instant, timeout_at};
+
+use super::admission::{self, Held};
+use super::attempt::Attempt;
+use super::handoff::Offer;
+use super::{AnyError, Body, Delivery, Outcome, Outgoing, Setback, Transport, Verdict};
+use super::{headers, judge, transport_error};
+use crate::terms::{Failure, FailureClass, Refusal, RefusalReason};
+
+pub(super) async fn exchange(request: &Outgoing, transport: &mut dyn Transport, mut held: Vec<Held>) -> Outcome {
+    if request.context.call.state().record.attempt_count == 0 {
+        request.describe(&request.input());
+    }
+    if request.context.deadline().is_some_and(|deadline| deadline <= Instant::now()) {
+        return Outcome::refused(Refusal::new(RefusalReason::Deadline), request.dialect());
+    }
+    let target = admission::target(request);
+    let shrunk = match admission::admit(request, &target, &mut held).await {
+        Ok(shrunk) => shrunk,
+        Err(refusal) => return Outcome::refused(refusal, request.dialect()),
+    };
+    let request = shrunk.as_deref().unwrap_or(request);
+    // Boxed apart, so that a call in the queue does not carry room for this.
+    Box::pin(send(request, transport, Attempt::new(request, target, held))).await
+}
+
+async fn send(request: &Outgoing, transport: &mut dyn Transport, mut attempt: Box<Attempt>) -> Outcome {
+    let context = &request.context;
+    let patience = context.stream_policy.as_ref().map(|policy| policy.progress_timeout);
+    let give_up = earliest(context.deadline(), patience);
+
+    match until(give_up, poll_fn(|cx| transport.poll_ready(cx))).await {
+        Some(Ok(())) => {}
+        Some(Err(error)) => {
+            // In tower, a service that fails to get ready must not be used again.
+            attempt.never_left();
+            return transport_failure(attempt, error, Some(Delivery::Fatal));
+        }
+        None => return Outcome::refused(Refusal::new(timeout_reason(&attempt)), request.dialect()),
+    }
+
+    let mut head = request.head.clone();
+    if !headers::is_signed(&head) && request.read.body.is_some() {
+        headers::narrow_accept_encoding(&mut head.headers, request.facts().stream);
+    }
+    let offer = Offer::new(head.uri.clone(), attempt);
+    head.extensions.insert(offer.handoff().clone());
+    let mut pending = transport.send(head, request.read.body.clone());
+    offer.mark_sent();
+
+    let reply = match until(give_up, &mut pending).await {
+        Some(reply) => reply,
+        None => match offer.handoff().take() {
+            Some(attempt) => return timed_out(attempt),
+            // A layer further in has the attempt, and keeps its time.
+            None => (&mut pending).await,
+        },
+    };
+    drop(pending);
+    match (offer.handoff().take(), reply) {
+        (Some(attempt), Ok(response)) => judge::judge(attempt, response, give_up).await,
+        (Some(attempt), Err(error)) => transport_failure(attempt, error, None),
+        (None, reply) => Outcome { verdict: offer.verdict().unwrap_or_else(|| cut_short(&reply)), reply },
+    }
+}
+
+/// Someone else's layer, between two of ours, answered in place of the inner one.
+fn cut_short(reply: &Result<Response<Body>, AnyError>) -> Verdict {
+    match reply {
+        Ok(response) if response.status().is_success() => Verdict::Served,
+        _ => Verdict::Failed(Setback::new(Failure::new(FailureClass::Transport))),
+    }
+}
+
+fn transport_failure(mut attempt: Box<Attempt>, error: AnyError, known: Option<Delivery>) -> Outcome {
+    let settings = attempt.context.settings.clone();
+    let (guess, class) = transport_error::recognise(&*error);
+    let delivery = known.or_else(|| settings.error_hook.as_ref()?(&*error)).unwrap_or(guess);
+    let mut setback = Setback::new(Failure::new(class));
+    (setback.did_not_run, setback.is_final) = (delivery == Delivery::NotSent, delivery == Delivery::Fatal);
+    if setback.did_not_run {
+        attempt.never_left();
+    }
+    if setback.is_final {
+        attempt.abandoned(setback.failure);
+    } else {
+        attempt.failed(setback.failure);
+    }
+    if settings.errors_as_responses {
+        return Outcome::stand_in(setback, RefusalReason::Transport, attempt.dialect());
+    }
+    Outcome { reply: Err(error), verdict: Verdict::Failed(setback) }
+}
+
+fn timeout_reason(attempt: &Attempt) -> RefusalReason {
+    let passed = attempt.context.deadline().is_some_and(|deadline| deadline <= Instant::now());
+    if passed { RefusalReason::Deadline } else { RefusalReason::Stalled }
+}
+
+pub(super) fn timed_out(mut attempt: Box<Attempt>) -> Outcome {
+    let (reason, mut setback) = (timeout_reason(&attempt), Setback::new(Failure::new(FailureClass::Timeout)));
+    setback.is_final = reason == RefusalReason::Deadline;
+    if setback.is_final {
+        attempt.abandoned(setback.failure);
+    } else {
+        attempt.failed(setback.failure);
+    }
+    Outcome::stand_in(setback, reason, attempt.dialect())
+}
+
+/// The sooner of a moment and a time from now. Either may be absent, or too far off to matter.
+pub(super) fn earliest(moment: Option<Instant>, from_now: Option<Duration>) -> Option<Instant> {
+    moment.into_iter().chain(from_now.and_then(|time| Instant::now().checked_add(time))).min()
+}
+
+/// `None` if `give_up` comes first. Work that is ready at once costs no timer.
+pub(super) async fn until<T>(give_up: Option<Instant>, work: impl Future<Output = T>) -> Option<T> {
+    let mut work = pin!(work);
+    if let Poll::Ready(done) = poll_fn(|cx| Poll::Ready(work.as_mut().poll(cx))).await {
+        return Some(done);
+    }
+    match give_up {
+        Some(moment) => Box::pin(timeout_at(moment, work)).await.ok(),
+        None => Some(work.await),
+    }
+}

@@ -1,0 +1,95 @@
+//! What the request's headers mean to us.
+
+use std::time::Duration;
+
+use http::header::{ACCEPT_ENCODING, AUTHORIZATION, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE};
+use http::request::Parts;
+use http::{HeaderMap, HeaderName, HeaderValue};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use crate::terms::{CallOptions, Priority, bounded_name};
+use crate::wire::READABLE_ENCODINGS;
+
+pub(crate) const CREDENTIAL_HEADERS: [HeaderName; 4] = [
+    AUTHORIZATION,
+    HeaderName::from_static("x-api-key"),
+    HeaderName::from_static("api-key"),
+    HeaderName::from_static("x-goog-api-key"),
+];
+
+/// Signatures, JWTs and cloud access tokens change within hours, while the quota behind them stays the same.
+const SHORT_LIVED: [&str; 4] = ["AWS4-", "eyJ", "ya29.", "bedrock-api-key-"];
+
+fn text(value: &HeaderValue) -> Option<&str> {
+    str::from_utf8(value.as_bytes()).ok().map(str::trim).filter(|text| !text.is_empty())
+}
+
+/// Options in the request's extensions win over headers. Junk is ignored.
+pub(super) fn take_options(headers: &mut HeaderMap, options: &mut CallOptions) {
+    let [tenant, workload, priority, wait] =
+        ["x-tenant", "x-workload", "x-priority", "x-max-wait-ms"].map(|name| headers.remove(name));
+    let [tenant, workload, priority, wait] = [&tenant, &workload, &priority, &wait].map(|v| v.as_ref().and_then(text));
+    options.tenant = options.tenant.take().or(tenant.map(bounded_name));
+    options.workload = options.workload.take().or(workload.map(bounded_name));
+    options.priority = options.priority.or_else(|| {
+        let known = [("high", Priority::High), ("normal", Priority::Normal), ("low", Priority::Low)];
+        known.into_iter().find_map(|(name, rank)| priority?.eq_ignore_ascii_case(name).then_some(rank))
+    });
+    options.max_wait = options.max_wait.or_else(|| {
+        let millis = wait?.parse::<f64>().ok().filter(|millis| millis.is_finite() && *millis >= 0.0)?;
+        Some(Duration::try_from_secs_f64(millis / 1000.0).unwrap_or(Duration::MAX))
+    });
+}
+
+pub(super) fn sdk_retry_count(headers: &HeaderMap) -> Option<u32> {
+    text(headers.get("x-stainless-retry-count")?)?.parse().ok()
+}
+
+pub(super) fn declared_length(headers: &HeaderMap) -> Option<u64> {
+    text(headers.get(CONTENT_LENGTH)?)?.parse().ok()
+}
+
+pub(super) fn media_type(headers: &HeaderMap) -> Option<&str> {
+    text(headers.get(CONTENT_TYPE)?)?.split(';').next().map(str::trim)
+}
+
+pub(super) fn is_json(headers: &HeaderMap) -> bool {
+    let subtype = media_type(headers).and_then(|media| media.rsplit(['/', '+']).next());
+    subtype.is_some_and(|subtype| subtype.eq_ignore_ascii_case("json"))
+}
+
+pub(super) fn is_compressed(headers: &HeaderMap) -> bool {
+    headers.get(CONTENT_ENCODING).and_then(text).is_some_and(|coding| !coding.eq_ignore_ascii_case("identity"))
+}
+
+/// Whether a signature covers the request, so that any change would break it.
+pub(crate) fn is_signed(head: &Parts) -> bool {
+    head.headers.get(AUTHORIZATION).is_some_and(|value| value.as_bytes().starts_with(b"AWS4-"))
+        || head.uri.query().is_some_and(|query| query.contains("X-Amz-Signature="))
+}
+
+/// Tells one API key's quota from another's without keeping the key. Zero if there is no lasting key.
+pub(super) fn key_hash(head: &Parts) -> u64 {
+    let in_headers = CREDENTIAL_HEADERS.iter().filter_map(|name| head.headers.get(name).and_then(text));
+    let in_query = head.uri.query().into_iter().flat_map(|query| query.split('&'));
+    in_headers
+        .map(|value| value.split_once(' ').filter(|(s, _)| s.eq_ignore_ascii_case("bearer")).map_or(value, |(_, k)| k))
+        .chain(in_query.filter_map(|pair| pair.strip_prefix("key=")))
+        .map(str::trim)
+        .filter(|key| !SHORT_LIVED.iter().any(|prefix| key.starts_with(prefix)))
+        .fold(0, |hash, key| xxh3_64_with_seed(key.as_bytes(), hash))
+}
+
+/// Asks only for codings that we can read, and for none on a stream.
+pub(super) fn narrow_accept_encoding(headers: &mut HeaderMap, stream: bool) {
+    if !headers.contains_key(ACCEPT_ENCODING) {
+        return;
+    }
+    let offers = headers.get_all(ACCEPT_ENCODING).iter().filter_map(text).flat_map(|list| list.split(','));
+    let readable = offers.map(str::trim).filter(|offer| {
+        let coding = offer.split(';').next().unwrap_or(offer).trim();
+        !stream && READABLE_ENCODINGS.iter().any(|known| coding.eq_ignore_ascii_case(known))
+    });
+    let kept = HeaderValue::try_from(readable.collect::<Vec<_>>().join(", ")).ok().filter(|kept| !kept.is_empty());
+    headers.insert(ACCEPT_ENCODING, kept.unwrap_or(HeaderValue::from_static("identity")));
+}

@@ -1,0 +1,132 @@
+//! Reads as much of a response as it takes to know whether the attempt failed.
+
+use std::collections::VecDeque;
+use std::time::{Duration, SystemTime};
+
+use http::header::CONTENT_LENGTH;
+use http::response::Parts;
+use http::{Response, StatusCode};
+use http_body_util::BodyExt;
+use tokio::time::Instant;
+
+use super::attempt::Attempt;
+use super::body::{Gathering, Prefixed};
+use super::exchange::{earliest, timed_out, until};
+use super::stream::Watched;
+use super::{Body, BodyErrorKind, Outcome, Setback, Verdict, headers};
+use crate::terms::{Failure, FailureClass, Refusal, RefusalReason};
+use crate::wire::{Judgement, Scanner, judge_response};
+
+/// A larger JSON response goes on to the caller unread.
+const MAX_RESPONSE_BYTES: usize = 32 << 20;
+/// An error's status already decides, so its body is not worth a long wait.
+const MAX_ERROR_BYTES: usize = 1 << 20;
+const MAX_ERROR_TIME: Duration = Duration::from_secs(5);
+
+pub(super) async fn judge(mut attempt: Box<Attempt>, response: Response<Body>, give_up: Option<Instant>) -> Outcome {
+    if let Some(&refusal) = response.extensions().get::<Refusal>().filter(|refusal| refusal.reason.precedes_sending()) {
+        attempt.withdraw();
+        return Outcome { reply: Ok(response), verdict: Verdict::Refused(refusal) };
+    }
+    let (head, body) = response.into_parts();
+    if head.status.is_client_error() || head.status.is_server_error() {
+        return Box::pin(error(attempt, head, body, give_up)).await;
+    }
+    attempt.answered(&head, None);
+    let facts = &attempt.read.facts;
+    let scanner = Scanner::new(&attempt.target.provider, facts.dialect, facts.stream, &head.headers);
+    let expects_json = facts.dialect.is_some() && !facts.stream && headers::media_type(&head.headers).is_none();
+    if scanner.is_none() && (headers::is_json(&head.headers) || expects_json) {
+        whole(attempt, head, body, give_up).await
+    } else {
+        Box::pin(streamed(attempt, head, body, scanner)).await
+    }
+}
+
+fn read(attempt: &Attempt, head: &Parts, body: &[u8]) -> Judgement {
+    judge_response(&attempt.target.provider, attempt.dialect(), head.status, &head.headers, body, SystemTime::now())
+}
+
+fn conclude(mut attempt: Box<Attempt>, head: Parts, body: Body, judgement: Judgement) -> Outcome {
+    attempt.usage = judgement.usage;
+    attempt.provider_request_id = judgement.request_id.or(attempt.provider_request_id.take());
+    let verdict = match judgement.failure {
+        Some(failure) => {
+            let did_not_run = matches!(head.status.as_u16(), 429 | 503 | 529);
+            Verdict::Failed(Setback { did_not_run, paced: attempt.is_paced(), ..Setback::new(failure) })
+        }
+        None => {
+            attempt.serving();
+            Verdict::Served
+        }
+    };
+    Outcome { reply: Ok(Response::from_parts(head, body)), verdict }
+}
+
+async fn error(mut attempt: Box<Attempt>, mut head: Parts, body: Body, give_up: Option<Instant>) -> Outcome {
+    let mut gathering = Gathering::new(body);
+    let filled = until(earliest(give_up, Some(MAX_ERROR_TIME)), gathering.fill(MAX_ERROR_BYTES)).await;
+    if !matches!(filled, Some(Ok(_))) {
+        gathering.cut();
+        head.headers.remove(CONTENT_LENGTH);
+    }
+    let judgement = read(&attempt, &head, gathering.bytes());
+    attempt.answered(&head, judgement.failure);
+    conclude(attempt, head, gathering.into_body(), judgement)
+}
+
+async fn whole(mut attempt: Box<Attempt>, head: Parts, body: Body, give_up: Option<Instant>) -> Outcome {
+    let mut gathering = Gathering::new(body);
+    match until(give_up, gathering.fill(MAX_RESPONSE_BYTES)).await {
+        None => timed_out(attempt),
+        Some(Err(_)) => {
+            let failure = Failure::new(FailureClass::Transport);
+            attempt.failed(failure);
+            Outcome::stand_in(Setback::new(failure), RefusalReason::BrokenResponse, attempt.dialect())
+        }
+        Some(Ok(false)) => Box::pin(streamed(attempt, head, gathering.into_body(), None)).await,
+        Some(Ok(true)) => {
+            let judgement = read(&attempt, &head, gathering.bytes());
+            if let Some(failure) = judgement.failure {
+                attempt.failed(failure);
+            }
+            conclude(attempt, head, gathering.into_body(), judgement)
+        }
+    }
+}
+
+/// Under a guard, holds the preamble back until output shows that the attempt is good.
+async fn streamed(attempt: Box<Attempt>, mut head: Parts, body: Body, scanner: Option<Scanner>) -> Outcome {
+    let policy = attempt.context.stream_policy.clone().filter(|_| scanner.is_some() && head.status == StatusCode::OK);
+    let (dialect, paced) = (attempt.dialect(), attempt.is_paced());
+    let mut watched = Watched::new(attempt, body, scanner);
+    if watched.is_scanned() {
+        head.headers.remove(CONTENT_LENGTH);
+    }
+    let (mut held, mut held_bytes) = (VecDeque::new(), 0);
+    if let Some(policy) = policy {
+        let release_at = earliest(None, Some(policy.max_hold));
+        while watched.is_in_preamble() && held_bytes <= policy.max_hold_bytes && !policy.max_hold.is_zero() {
+            let Some(Some(Ok(frame))) = until(release_at, watched.frame()).await else { break };
+            // The frame itself takes room too, which bounds a preamble of tiny chunks.
+            held_bytes += frame.data_ref().map_or(0, |data| data.len().max(size_of_val(&frame)));
+            held.push_back(frame);
+        }
+        if let Some((kind, failure)) = watched.failure_before_output() {
+            let setback = Setback { paced, is_final: kind == BodyErrorKind::Deadline, ..Setback::new(failure) };
+            let reason = match kind {
+                BodyErrorKind::Provider => {
+                    let body = Prefixed::body(held, Body::default());
+                    return Outcome { reply: Ok(Response::from_parts(head, body)), verdict: Verdict::Failed(setback) };
+                }
+                BodyErrorKind::Transport | BodyErrorKind::Truncated => RefusalReason::BrokenResponse,
+                BodyErrorKind::Idle | BodyErrorKind::NoProgress => RefusalReason::Stalled,
+                BodyErrorKind::Deadline => RefusalReason::Deadline,
+            };
+            return Outcome::stand_in(setback, reason, dialect);
+        }
+    }
+    watched.commit();
+    let body = Prefixed::body(held, Body::erase(watched));
+    Outcome { reply: Ok(Response::from_parts(head, body)), verdict: Verdict::Streaming }
+}

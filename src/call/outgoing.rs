@@ -1,0 +1,146 @@
+//! A request that has been read, and what the layers it passed have left with it.
+
+use std::sync::{Arc, LazyLock, OnceLock};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::CONTENT_LENGTH;
+use http::request::Parts;
+use tokio::time::Instant;
+
+use super::layer::Settings;
+use super::state::Call;
+use super::{Gate, Pricer, Setback, StreamPolicy};
+use crate::route::{Health, Route};
+use crate::terms::{CallOptions, Event, InputEstimate, Listener};
+use crate::wire::{Dialect, RequestFacts};
+
+#[derive(Clone)]
+pub(crate) struct Context {
+    pub(crate) call: Arc<Call>,
+    pub(crate) options: Arc<CallOptions>,
+    pub(super) settings: Arc<Settings>,
+    pub(crate) gates: Vec<Arc<Gate>>,
+    pub(crate) pricer: Option<Arc<dyn Pricer>>,
+    pub(crate) stream_policy: Option<Arc<StreamPolicy>>,
+    pub(crate) route: Option<Route>,
+    pub(crate) health: Option<Arc<Health>>,
+    /// Eligible routes after this one.
+    pub(crate) routes_left: u32,
+    /// We asked for a usage chunk that the caller does not expect.
+    pub(crate) hides_usage_chunk: bool,
+}
+
+impl Context {
+    pub(super) fn new(call: Arc<Call>) -> Self {
+        static DEFAULTS: LazyLock<(Arc<CallOptions>, Arc<Settings>)> = LazyLock::new(Default::default);
+        let (options, settings) = DEFAULTS.clone();
+        Self {
+            call,
+            options,
+            settings,
+            gates: Vec::new(),
+            pricer: None,
+            stream_policy: None,
+            route: None,
+            health: None,
+            routes_left: 0,
+            hides_usage_chunk: false,
+        }
+    }
+
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        self.call.started.checked_add(self.options.deadline.or(self.settings.deadline)?)
+    }
+
+    /// How much longer the call may queue or back off.
+    pub(crate) fn wait_left(&self) -> Duration {
+        let left = self.options.max_wait.unwrap_or(self.settings.max_wait).saturating_sub(self.call.waited());
+        self.deadline().map_or(left, |deadline| left.min(deadline.saturating_duration_since(Instant::now())))
+    }
+
+    pub(super) fn listener(&self) -> Option<Listener> {
+        match (self.options.listener.clone(), self.settings.listener.clone()) {
+            (Some(own), Some(shared)) => Some(Listener::new(move |event| {
+ own.tell(event);
+ shared.tell(event);
+})),
+            (own, shared) => own.or(shared),
+        }
+    }
+
+    pub(crate) fn tell(&self, event: &Event) {
+        self.options.listener.iter().chain(&self.settings.listener).for_each(|listener| listener.tell(event));
+    }
+}
+
+/// A body and what it says. Attempts and layers share it, so that it is read once.
+pub(crate) struct Read {
+    /// `None` if the body cannot be held, and so can be sent only once.
+    pub(crate) body: Option<Bytes>,
+    pub(crate) facts: Arc<RequestFacts>,
+    /// The prompt as counted by the user's estimator.
+    pub(crate) counted: OnceLock<u64>,
+}
+
+impl Read {
+    pub(crate) fn new(body: Option<Bytes>, facts: RequestFacts) -> Arc<Self> {
+        Arc::new(Self { body, facts: Arc::new(facts), counted: OnceLock::new() })
+    }
+
+    /// Stands in until the body has been read.
+    pub(super) fn placeholder() -> Arc<Self> {
+        static UNREAD: LazyLock<Arc<Read>> = LazyLock::new(|| Read::new(None, RequestFacts::default()));
+        UNREAD.clone()
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Outgoing {
+    pub(crate) head: Parts,
+    pub(crate) read: Arc<Read>,
+    pub(crate) context: Context,
+}
+
+impl Outgoing {
+    pub(crate) fn facts(&self) -> &RequestFacts {
+        &self.read.facts
+    }
+
+    pub(crate) fn dialect(&self) -> Option<Dialect> {
+        self.facts().dialect
+    }
+
+    pub(crate) fn replace(&mut self, body: Option<Bytes>, facts: RequestFacts) {
+        if let (Some(body), Some(length)) = (&body, self.head.headers.get_mut(CONTENT_LENGTH)) {
+            *length = body.len().into();
+        }
+        self.read = Read::new(body, facts);
+    }
+
+    pub(crate) fn input(&self) -> InputEstimate {
+        match (self.context.options.input_tokens, &self.context.pricer) {
+            (Some(raw), _) => InputEstimate { raw, correction: None, stated: true },
+            (None, Some(pricer)) if self.facts().priced => pricer.estimate(&self.read),
+            (None, _) => InputEstimate { raw: self.facts().input_tokens, correction: None, stated: false },
+        }
+    }
+
+    /// Writes what is known before sending into the record.
+    pub(crate) fn describe(&self, input: &InputEstimate) {
+        let (facts, estimate, mut state) = (self.facts(), input.tokens(), self.context.call.state());
+        state.dialect = facts.dialect;
+        state.record.model = facts.model.clone();
+        state.record.estimated_input_tokens = facts.priced.then_some(estimate);
+        state.record.max_output_tokens = facts.output_cap.filter(|&cap| cap > 0);
+    }
+
+    /// Whether any further attempt, here or elsewhere, is safe after this one.
+    pub(crate) fn may_follow(&self, setback: &Setback) -> bool {
+        let repeatable = self.context.options.repeatable.unwrap_or(self.facts().repeatable);
+        !setback.is_final
+            && self.read.body.is_some()
+            && (repeatable || setback.did_not_run)
+            && self.context.call.attempts_left() > 0
+    }
+}

@@ -1,0 +1,93 @@
+//! The start and the end of a call's way through one layer.
+
+use std::sync::Arc;
+
+use http::Response;
+use http::request::Parts;
+use tracing::{Instrument, Span};
+
+use super::handoff::Handoff;
+use super::state::Call;
+use super::{AnyError, Body, BoxFuture, CallReport, Context, Next, Outcome, Outgoing, Read, Stages, Transport, Verdict};
+use super::{headers, intake};
+use crate::route::Route;
+use crate::terms::{CallOptions, FinalStatus};
+
+/// Runs one call through `stages`. It joins an outer layer's call at once, before the future is first polled.
+pub(crate) fn drive<'a>(
+    stages: Stages,
+    mut head: Parts,
+    mut transport: Box<dyn Transport + 'a>,
+) -> BoxFuture<'a, Result<Response<Body>, AnyError>> {
+    let offered = head.extensions.remove::<Handoff>().and_then(|handoff| Some((handoff.take()?, handoff)));
+    let (open, mut context, mut held, known, handoff) = match offered {
+        Some((attempt, handoff)) => {
+            let (context, held, read) = attempt.take_over();
+            (context.call.hold_open(), context, held, Some((handoff.uri().clone(), read)), Some(handoff))
+        }
+        None => {
+            let open = Call::start();
+            let context = Context::new(open.0.clone());
+            (open, context, Vec::new(), None, None)
+        }
+    };
+    if let Some(options) = head.extensions.remove::<CallOptions>() {
+        context.options = Arc::new(options);
+    }
+    context.route = head.extensions.get::<Route>().cloned().or(context.route);
+    stages.iter().for_each(|stage| stage.enter(&mut context, &mut head));
+    let span = identify(&context, &head).filter(|_| handoff.is_none()).unwrap_or_else(Span::none);
+    let mut request = Box::new(Outgoing { head, read: Read::placeholder(), context });
+
+    let call = async move {
+        let Outgoing { head, context, .. } = &*request;
+        let dialect = context.settings.dialect_of(head.uri.path()).filter(|_| head.method == http::Method::POST);
+        let only_watching = stages.iter().all(|stage| stage.only_watches());
+        let running = match intake::read(head, dialect, context, &mut *transport, known, only_watching).await {
+            Ok(read) => {
+                request.read = read;
+                Next { stages: &stages, transport: &mut *transport, held: &mut held }.run(&request)
+            }
+            Err(refusal) => Box::pin(std::future::ready(Outcome::refused(refusal, dialect))),
+        };
+        let mut outcome = running.await;
+        match handoff {
+            Some(handoff) => handoff.report(outcome.verdict),
+            None => conclude(&open.0, &mut outcome),
+        }
+        outcome.reply
+    };
+    Box::pin(call.instrument(span))
+}
+
+/// Writes who is calling into the record, and returns the call's span.
+fn identify(context: &Context, head: &Parts) -> Option<Span> {
+    let (options, mut state) = (&context.options, context.call.state());
+    let record = &mut state.record;
+    if let Some(id) = &options.request_id {
+        record.request_id = id.clone();
+    }
+    (record.tenant, record.workload) = (options.tenant.clone(), options.workload.clone());
+    (record.priority, record.labels) = (options.priority.unwrap_or_default(), options.labels.clone());
+    record.sdk_retry_count = headers::sdk_retry_count(&head.headers).or(record.sdk_retry_count);
+    state.span.clone()
+}
+
+fn conclude(call: &Arc<Call>, outcome: &mut Outcome) {
+    if let Ok(response) = &mut outcome.reply {
+        response.extensions_mut().insert(CallReport(call.clone()));
+    }
+    let mut state = call.state();
+    let (status, refusal) = match outcome.verdict {
+        // The body says how it ends.
+        Verdict::Streaming => return,
+        Verdict::Served => (FinalStatus::Success, None),
+        Verdict::Refused(refusal) => (FinalStatus::Refused, Some(refusal)),
+        Verdict::Failed(setback) => {
+            state.failure = Some(setback.failure);
+            (FinalStatus::Failed, setback.stand_in)
+        }
+    };
+    state.record.final_status = status;
+    state.record.refusal = refusal.map(|refusal| refusal.reason);
+}

@@ -1,0 +1,63 @@
+use std::fmt::Debug;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{self, Poll};
+
+use bytes::Bytes;
+use http::request::Parts;
+use http_body::SizeHint;
+
+use super::admission::Held;
+use super::{AnyError, Body, Context, Outcome, Outgoing, exchange};
+
+pub(crate) type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
+
+/// One layer's part in a call. It is not generic, so it is compiled once.
+pub(crate) trait Stage: Debug + Send + Sync + 'static {
+    /// Leaves the layer's settings in the call, before the body is read.
+    fn enter(&self, _context: &mut Context, _head: &mut Parts) {}
+
+    /// Decides where the request goes, and how often.
+    fn run<'a>(&'a self, request: &'a Outgoing, next: Next<'a>) -> BoxFuture<'a, Outcome> {
+        next.run(request)
+    }
+
+    /// A stage that only watches leaves a body that it cannot hold to the layers further in.
+    fn only_watches(&self) -> bool {
+        false
+    }
+}
+
+/// The inner service, with the caller's own body, behind erased types.
+pub(crate) trait Transport: Send {
+    fn body_size(&self) -> SizeHint;
+
+    fn take_body(&mut self) -> Body;
+
+    fn poll_ready(&mut self, cx: &mut task::Context<'_>) -> Poll<Result<(), AnyError>>;
+
+    /// With no `body`, sends the caller's own, which can go only once.
+    fn send(&mut self, head: Parts, body: Option<Bytes>) -> BoxFuture<'_, Result<http::Response<Body>, AnyError>>;
+}
+
+/// The stages further in, and the service below them.
+pub(crate) struct Next<'a> {
+    pub(super) stages: &'a [Arc<dyn Stage>],
+    pub(super) transport: &'a mut dyn Transport,
+    /// Permits that an outer layer took. The first attempt uses them.
+    pub(super) held: &'a mut Vec<Held>,
+}
+
+impl<'a> Next<'a> {
+    pub(crate) fn run(self, request: &'a Outgoing) -> BoxFuture<'a, Outcome> {
+        match self.stages.split_first() {
+            Some((stage, stages)) => stage.run(request, Next { stages, ..self }),
+            None => Box::pin(exchange::exchange(request, self.transport, std::mem::take(self.held))),
+        }
+    }
+
+    /// Lends the rest of the stack for one attempt.
+    pub(crate) fn once(&mut self) -> Next<'_> {
+        Next { stages: self.stages, transport: self.transport, held: self.held }
+    }
+}

@@ -1,0 +1,148 @@
+//! What all the attempts of a call share.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, SystemTime};
+
+use tokio::time::Instant;
+use tracing::Span;
+
+use super::span;
+use crate::pool::Ticket;
+use crate::provider::Provider;
+use crate::terms::{Failure, Record, Usage, lock};
+use crate::wire::Dialect;
+
+/// Hears of each call once it has ended.
+pub(crate) trait Observer: Send + Sync {
+    fn finished(&self, record: &Record);
+
+    fn marked(&self, record: &Record, accepted: bool);
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Wait {
+    Queue,
+    Backoff,
+}
+
+pub(crate) struct Call {
+    pub(super) started: Instant,
+    /// The call ends when its future and its last attempt have both let go.
+    holders: AtomicUsize,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+pub(crate) struct State {
+    pub(crate) record: Record,
+    /// The cap on attempts across routes.
+    pub(crate) attempt_cap: Option<u32>,
+    pub(super) failure: Option<Failure>,
+    pub(super) usage: Option<Usage>,
+    pub(super) dialect: Option<Dialect>,
+    pub(super) provider: Option<Provider>,
+    /// A retry's place in the queue of this route or origin.
+    pub(super) ticket: Option<(Arc<str>, Ticket)>,
+    pub(super) observers: Vec<Arc<dyn Observer>>,
+    /// Taken at the end, so that a report which the caller keeps does not keep the span open.
+    pub(super) span: Option<Span>,
+    queued: Duration,
+    backed_off: Duration,
+}
+
+impl Call {
+    pub(super) fn start() -> OpenCall {
+        let since_epoch = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        let record = Record { request_id: random_id(), started_at_ms: millis(since_epoch), ..Record::default() };
+        let state = Mutex::new(State { record, span: Some(span::open()), ..State::default() });
+        OpenCall(Arc::new(Self { started: Instant::now(), holders: AtomicUsize::new(1), state }))
+    }
+
+    pub(super) fn hold_open(self: &Arc<Self>) -> OpenCall {
+        self.holders.fetch_add(1, Ordering::Relaxed);
+        OpenCall(self.clone())
+    }
+
+    pub(crate) fn state(&self) -> MutexGuard<'_, State> {
+        lock(&self.state)
+    }
+
+    /// A layer inside a retry enters once for each attempt, but must hear of the call once.
+    pub(crate) fn observe(&self, observer: &Arc<dyn Observer>) {
+        let mut state = self.state();
+        if !state.observers.iter().any(|known| Arc::ptr_eq(known, observer)) {
+            state.observers.push(observer.clone());
+        }
+    }
+
+    /// Counts the time until the guard is dropped against `max_wait`.
+    pub(crate) fn waiting(&self, kind: Wait) -> Waiting<'_> {
+        Waiting { call: self, kind, since: Instant::now() }
+    }
+
+    pub(super) fn waited(&self) -> Duration {
+        let state = self.state();
+        state.queued + state.backed_off
+    }
+
+    pub(crate) fn attempts_left(&self) -> u32 {
+        let state = self.state();
+        state.attempt_cap.unwrap_or(u32::MAX).saturating_sub(state.record.attempt_count)
+    }
+
+    fn finish(&self) {
+        let mut state = self.state();
+        state.record.total_ms = millis(self.started.elapsed());
+        let span = state.span.take().unwrap_or_else(Span::none);
+        if state.observers.is_empty() && span.is_disabled() {
+            return;
+        }
+        let (record, observers) = (state.record.clone(), state.observers.clone());
+        let (dialect, provider, failure) = (state.dialect, state.provider.clone(), state.failure);
+        drop(state);
+        span::close(&span, &record, dialect, provider.as_ref(), failure);
+        observers.iter().for_each(|observer| observer.finished(&record));
+    }
+}
+
+/// Keeps a call from ending.
+pub(super) struct OpenCall(pub(super) Arc<Call>);
+
+impl Drop for OpenCall {
+    fn drop(&mut self) {
+        if self.0.holders.fetch_sub(1, Ordering::AcqRel) == 1 {
+            self.0.finish();
+        }
+    }
+}
+
+pub(crate) struct Waiting<'a> {
+    call: &'a Call,
+    kind: Wait,
+    since: Instant,
+}
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        let (elapsed, mut state) = (self.since.elapsed(), self.call.state());
+        match self.kind {
+            Wait::Queue => state.queued += elapsed,
+            Wait::Backoff => {
+                state.backed_off += elapsed;
+                if let Some(attempt) = state.record.attempts.last_mut() {
+                    attempt.delay_ms = Some(millis(elapsed));
+                }
+            }
+        }
+        (state.record.queue_delay_ms, state.record.retry_delay_ms) = (millis(state.queued), millis(state.backed_off));
+    }
+}
+
+pub(super) fn millis(duration: Duration) -> u64 {
+    u64::try_from(duration.as_millis()).unwrap_or(u64::MAX)
+}
+
+fn random_id() -> Arc<str> {
+    format!("{:016x}{:016x}", fastrand::u64(..), fastrand::u64(..)).into()
+}

@@ -1,0 +1,157 @@
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::request::Parts;
+use tokio::time::Instant;
+
+use super::Backoff;
+use super::budget::Budget;
+use crate::call::{BoxFuture, Context, Next, Outcome, Outgoing, Setback, Stage, Verdict, Wait, stage_layer};
+use crate::terms::{ConfigError, Event, FailureClass};
+
+/// Retries throttles and outages, and nothing else.
+///
+/// It reads the status, the headers and the error body to tell which [`FailureClass`] it has met, so a billing error
+/// or a daily quota is never retried, whatever its status. It waits out a hint that fits the call's `max_wait`, and
+/// gives up at once on one that does not. A request with side effects goes again only if it provably did not run.
+///
+/// Clones share one budget, which holds retries after outages to about a tenth of all calls. Throttles do not spend
+/// it. A final failure gets `x-should-retry: false`, so that the official SDKs do not add their own retries.
+///
+/// ```
+/// use tower_llm_limits::{Backoff, ClassifiedRetryLayer, FailureClass};
+///
+/// let layer = ClassifiedRetryLayer::batch().backoff_for(FailureClass::Timeout, Backoff::new().max_attempts(2));
+/// ```
+#[derive(Clone, Debug)]
+pub struct ClassifiedRetryLayer {
+    backoff: Backoff,
+    by_class: BTreeMap<FailureClass, Backoff>,
+    max_total_attempts: Option<u32>,
+    budget: Arc<Budget>,
+}
+
+impl Default for ClassifiedRetryLayer {
+    fn default() -> Self {
+        let budget = Arc::new(Budget::new(10, 0.1));
+        Self { backoff: Backoff::new(), by_class: BTreeMap::new(), max_total_attempts: None, budget }
+    }
+}
+
+impl ClassifiedRetryLayer {
+    /// Four attempts on a route, with the default [`Backoff`].
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// For a person who is waiting: two attempts on a route, at most 250 ms apart unless a hint says otherwise.
+    pub fn interactive() -> Self {
+        Self::new().backoff(Backoff::new().max_attempts(2).base(Duration::from_millis(250)))
+    }
+
+    /// For work that can wait: eight attempts on a route, up to a minute apart. Give such calls a long `max_wait` too.
+    pub fn batch() -> Self {
+        let backoff = Backoff::new().max_attempts(8).base(Duration::from_secs(1)).cap(Duration::from_secs(60));
+        Self::new().backoff(backoff).budget(50, 0.2)
+    }
+
+    /// Sets the attempts on one route, the first included.
+    #[must_use]
+    pub fn max_attempts(self, attempts: u32) -> Self {
+        Self { backoff: self.backoff.max_attempts(attempts), ..self }
+    }
+
+    /// Caps a call's attempts over all routes. The default is 10, or twice `max_attempts` if that is more.
+    #[must_use]
+    pub fn max_total_attempts(self, attempts: u32) -> Self {
+        Self { max_total_attempts: Some(attempts), ..self }
+    }
+
+    /// Sets the policy for every class that has none of its own.
+    #[must_use]
+    pub fn backoff(self, backoff: Backoff) -> Self {
+        Self { backoff, ..self }
+    }
+
+    /// Sets the policy for one class. It cannot make a class retryable; to do that, classify the error differently
+    /// with [`Provider::classify`](crate::Provider::classify).
+    #[must_use]
+    pub fn backoff_for(mut self, class: FailureClass, backoff: Backoff) -> Self {
+        self.by_class.insert(class, backoff);
+        self
+    }
+
+    /// Starts the shared budget at `reserve` retries, and adds `per_call` for each call. The defaults are 10 and 0.1.
+    #[must_use]
+    pub fn budget(self, reserve: u32, per_call: f64) -> Self {
+        Self { budget: Arc::new(Budget::new(reserve, per_call)), ..self }
+    }
+
+    pub(crate) fn check(&self) -> Result<(), ConfigError> {
+        let counts = [("max_attempts", Some(self.backoff.max_attempts)), ("max_total_attempts", self.max_total_attempts)];
+        match counts.into_iter().find(|&(_, count)| count == Some(0)) {
+            Some((key, _)) => Err(ConfigError::new(key, "must be at least 1, as it includes the first attempt")),
+            None => Ok(()),
+        }
+    }
+
+    /// The wait before the next attempt on this route, if there is to be one.
+    fn delay(&self, request: &Outgoing, setback: &Setback, attempts: u32) -> Option<Duration> {
+        let (context, class) = (&request.context, setback.failure.class);
+        let backoff = self.by_class.get(&class).unwrap_or(&self.backoff);
+        let sdk_is_retrying = context.call.state().record.sdk_retry_count.is_some_and(|count| count > 0);
+        let worthwhile = setback.failure.is_retryable()
+            && request.may_follow(setback)
+            && attempts < backoff.max_attempts
+            && context.call.attempts_left() > context.routes_left
+            && !sdk_is_retrying
+            && !better_elsewhere(context);
+        let delay = backoff.delay(attempts, setback, context.wait_left(), fastrand::f64()).filter(|_| worthwhile)?;
+        (class.is_throttle() || self.budget.spend(Instant::now())).then_some(delay)
+    }
+
+    async fn persist(&self, request: &Outgoing, mut next: Next<'_>) -> Outcome {
+        let context = &request.context;
+        let mut outcome = next.once().run(request).await;
+        for attempts in 1.. {
+            let Verdict::Failed(setback) = &outcome.verdict else { break };
+            let Some(delay) = self.delay(request, setback, attempts) else { break };
+            context.tell(&Event::Retrying { class: setback.failure.class, delay });
+            let waiting = context.call.waiting(Wait::Backoff);
+            Box::pin(tokio::time::sleep(delay)).await;
+            drop(waiting);
+            if better_elsewhere(context) {
+                break;
+            }
+            match next.once().run(request).await {
+                // The provider's last answer tells the caller more than our refusal would.
+                Outcome { verdict: Verdict::Refused(_), .. } => break,
+                newer => outcome = newer,
+            }
+        }
+        outcome.marked_final()
+    }
+}
+
+/// On the last route only the budget limits retries, so that a brief run of failures does not fail every call in it.
+fn better_elsewhere(context: &Context) -> bool {
+    context.routes_left > 0 && context.health.as_ref().is_some_and(|health| health.is_down())
+}
+
+impl Stage for ClassifiedRetryLayer {
+    fn enter(&self, context: &mut Context, _: &mut Parts) {
+        let most = self.by_class.values().fold(self.backoff.max_attempts, |most, own| most.max(own.max_attempts));
+        let cap = self.max_total_attempts.unwrap_or(most.saturating_mul(2).max(10));
+        // Inside a fallback layer this runs once for each route, but a call earns only once.
+        if context.call.state().attempt_cap.replace(cap).is_none() {
+            self.budget.earn();
+        }
+    }
+
+    fn run<'a>(&'a self, request: &'a Outgoing, next: Next<'a>) -> BoxFuture<'a, Outcome> {
+        Box::pin(self.persist(request, next))
+    }
+}
+
+stage_layer!(ClassifiedRetryLayer);

@@ -1,0 +1,8 @@
+//! Sends a request again, if the cause of its failure and the budgets allow.
+
+mod backoff;
+mod budget;
+mod layer;
+
+pub use backoff::Backoff;
+pub use layer::ClassifiedRetryLayer;

@@ -1,0 +1,223 @@
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{HeaderMap, HeaderName, HeaderValue};
+
+use super::BaseUrl;
+use crate::provider::Provider;
+use crate::quota::Limits;
+use crate::terms::{Capability, ConfigError, Price, bounded_name};
+use crate::wire::Dialect;
+
+/// One place that can serve requests: a provider at an address, with its key, limits, price and abilities.
+///
+/// Give routes to [`FallbackLayer`](crate::FallbackLayer) or [`LlmBuilder`](crate::LlmBuilder). Each attempt carries
+/// its route in the request's extensions, so a signer or a logger further in can see it.
+///
+/// ```
+/// use tower_llm_limits::{Capability, Limits, Provider, Route};
+///
+/// let backup = Route::new("backup", Provider::azure())
+///     .base_url("https://example.openai.azure.com/openai/v1")?
+///     .api_key("a secret")
+///     .map_model("gpt-4.1", "prod")
+///     .limits(Limits::new().tpm(90_000))
+///     .supports([Capability::Tools])
+///     .context_window(128_000)
+///     .tag("no-training");
+/// assert_eq!(backup.name(), "backup");
+/// assert!(!format!("{backup:?}").contains("a secret"));
+/// # Ok::<(), tower_llm_limits::ConfigError>(())
+/// ```
+#[derive(Clone)]
+pub struct Route(Arc<RouteSettings>);
+
+#[derive(Clone)]
+pub(crate) struct RouteSettings {
+    pub(crate) name: Arc<str>,
+    pub(crate) provider: Provider,
+    pub(crate) base: Option<BaseUrl>,
+    pub(crate) key: Option<String>,
+    pub(crate) headers: HeaderMap,
+    pub(crate) limits: Option<Arc<Limits>>,
+    pub(crate) price: Option<Price>,
+    pub(crate) context_window: Option<u64>,
+    pub(crate) asks_for_usage: bool,
+    model: Option<Arc<str>>,
+    model_map: HashMap<String, Arc<str>>,
+    pub(super) supports: Option<Vec<Capability>>,
+    pub(super) dialects: Option<Vec<Dialect>>,
+    pub(super) tags: Vec<String>,
+    pub(super) region: Option<String>,
+    pub(super) latency: Option<Duration>,
+}
+
+impl Route {
+    /// A route that changes nothing about a request until you set its address, key or model.
+    pub fn new(name: impl AsRef<str>, provider: Provider) -> Self {
+        Self(Arc::new(RouteSettings {
+            name: bounded_name(name.as_ref()),
+            provider,
+            base: None,
+            key: None,
+            headers: HeaderMap::new(),
+            limits: None,
+            price: None,
+            context_window: None,
+            asks_for_usage: false,
+            model: None,
+            model_map: HashMap::new(),
+            supports: None,
+            dialects: None,
+            tags: Vec::new(),
+            region: None,
+            latency: None,
+        }))
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut RouteSettings)) -> Self {
+        change(Arc::make_mut(&mut self.0));
+        self
+    }
+
+    /// The route's name in the ledger, metrics and events.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// Sets the address. A path in it replaces a request's leading `/v1`; otherwise the request's path is kept.
+    ///
+    /// # Errors
+    ///
+    /// If it is not an http or https URL, or holds a user name or password.
+    pub fn base_url(self, url: impl AsRef<str>) -> Result<Self, ConfigError> {
+        let base = BaseUrl::parse(url.as_ref())?;
+        Ok(self.with(|route| route.base = Some(base)))
+    }
+
+    /// Sends this key, in the header that the provider expects, in place of any that the request has.
+    #[must_use]
+    pub fn api_key(self, key: impl AsRef<str>) -> Self {
+        self.with(|route| route.key = Some(key.as_ref().trim().to_owned()))
+    }
+
+    /// Sends this header on this route only. Its value is treated as a secret.
+    #[must_use]
+    pub fn header(self, name: HeaderName, mut value: HeaderValue) -> Self {
+        value.set_sensitive(true);
+        self.with(|route| route.headers.extend([(name, value)]))
+    }
+
+    /// Replaces the model of every request that [`map_model`](Self::map_model) does not cover.
+    ///
+    /// An embedding request never changes model, since vectors from two models cannot be compared.
+    #[must_use]
+    pub fn model(self, model: impl AsRef<str>) -> Self {
+        self.with(|route| route.model = Some(model.as_ref().into()))
+    }
+
+    /// Replaces one model with this route's name for it.
+    #[must_use]
+    pub fn map_model(self, requested: impl Into<String>, sent: impl AsRef<str>) -> Self {
+        self.with(|route| route.model_map.extend([(requested.into(), sent.as_ref().into())]))
+    }
+
+    /// Sets the limits of each model on this route. What they leave out comes from the limiter's own.
+    #[must_use]
+    pub fn limits(self, limits: Limits) -> Self {
+        self.with(|route| route.limits = Some(Arc::new(limits)))
+    }
+
+    /// Sets the price, for the ledger's cost, spend limits and contracts.
+    #[must_use]
+    pub fn price(self, price: Price) -> Self {
+        self.with(|route| route.price = Some(price))
+    }
+
+    /// Takes only requests that need no more than this. Without it, the route takes any request.
+    #[must_use]
+    pub fn supports(self, capabilities: impl IntoIterator<Item = Capability>) -> Self {
+        self.with(|route| route.supports = Some(capabilities.into_iter().collect()))
+    }
+
+    /// Takes only requests in these dialects, since none is ever translated. Without it, the route takes any.
+    #[must_use]
+    pub fn dialects(self, dialects: impl IntoIterator<Item = Dialect>) -> Self {
+        self.with(|route| route.dialects = Some(dialects.into_iter().collect()))
+    }
+
+    /// Takes only requests whose prompt and output cap fit in this many tokens.
+    #[must_use]
+    pub fn context_window(self, tokens: u64) -> Self {
+        self.with(|route| route.context_window = Some(tokens))
+    }
+
+    /// States a policy that the route keeps, for [`Contract::require_tag`](crate::Contract::require_tag).
+    #[must_use]
+    pub fn tag(self, tag: impl Into<String>) -> Self {
+        self.with(|route| route.tags.push(tag.into()))
+    }
+
+    /// States where the route runs, for [`Contract::allow_region`](crate::Contract::allow_region).
+    #[must_use]
+    pub fn region(self, region: impl Into<String>) -> Self {
+        self.with(|route| route.region = Some(region.into()))
+    }
+
+    /// States the route's usual latency, for [`Contract::max_latency`](crate::Contract::max_latency).
+    #[must_use]
+    pub fn latency(self, latency: Duration) -> Self {
+        self.with(|route| route.latency = Some(latency))
+    }
+
+    /// Asks Chat streams to report usage, unless the request says either way, and hides the chunk that this adds.
+    ///
+    /// It is off by default because some servers reject `stream_options`.
+    #[must_use]
+    pub fn request_stream_usage(self) -> Self {
+        self.with(|route| route.asks_for_usage = true)
+    }
+
+    pub(crate) fn settings(&self) -> &RouteSettings {
+        &self.0
+    }
+
+    pub(crate) fn check(&self) -> Result<(), ConfigError> {
+        let route = self.settings();
+        if route.name.trim().is_empty() {
+            return Err(ConfigError::new("name", "must not be empty"));
+        }
+        if route.key.as_ref().is_some_and(|key| key.is_empty() || route.provider.credential(None, key).is_none()) {
+            return Err(ConfigError::new("api_key", "is empty, or has characters that a header cannot carry"));
+        }
+        if route.price.is_some_and(|price| !price.is_valid()) {
+            return Err(ConfigError::new("price", "must hold finite numbers that are not negative"));
+        }
+        if route.context_window == Some(0) {
+            return Err(ConfigError::new("context_window", "must be above zero"));
+        }
+        route.limits.iter().try_for_each(|limits| limits.check()).map_err(|error| error.within("limits"))
+    }
+}
+
+impl RouteSettings {
+    /// This route's name for the model, if it differs from the request's.
+    pub(crate) fn renames(&self, requested: Option<&str>) -> Option<&Arc<str>> {
+        let renamed = requested.and_then(|model| self.model_map.get(model)).or(self.model.as_ref());
+        renamed.filter(|&model| Some(&**model) != requested)
+    }
+}
+
+impl fmt::Debug for Route {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Route")
+            .field("name", &self.0.name)
+            .field("provider", &self.0.provider.name())
+            .field("base_url", &self.0.base)
+            .field("model", &self.0.model)
+            .field("limits", &self.0.limits)
+            .finish_non_exhaustive()
+    }
+}

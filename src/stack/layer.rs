@@ -1,0 +1,181 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::call::{CallLayer, Stage, Stages, stage_layer};
+use crate::fallback::FallbackLayer;
+use crate::guard::StreamGuardLayer;
+use crate::ledger::LedgerLayer;
+use crate::limit::RateLimitLayer;
+use crate::pool::Limiter;
+use crate::quota::Limits;
+use crate::reserve::TokenReservationLayer;
+use crate::retry::ClassifiedRetryLayer;
+use crate::route::{Contract, Route};
+use crate::terms::{ConfigError, Event};
+
+/// Fallback, retry, token reservation, rate limit and stream guard, in that order.
+///
+/// It needs no configuration: providers are recognised by host, and limits are learned from their answers. Every
+/// clone, and every service made from one, shares the same limits and budgets.
+///
+/// ```
+/// use tower::{Layer, ServiceExt, service_fn};
+/// use tower_llm_limits::{Body, Limits, LlmLayer, RefusalReason, ResponseExt};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let provider = service_fn(|_: http::Request<Body>| async { http::Response::builder().body(Body::from("{}")) });
+/// let client = LlmLayer::builder().limits(Limits::new().tpm(1_000)).build()?.layer(provider);
+///
+/// let body = Body::from(r#"{"model":"gpt-4.1","max_tokens":5000,"messages":[]}"#);
+/// let request = http::Request::post("https://api.openai.com/v1/chat/completions").body(body)?;
+/// let refusal = client.oneshot(request).await?.error_for_refusal().unwrap_err();
+/// assert_eq!(refusal.reason(), RefusalReason::ExceedsLimit);
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone, Debug)]
+pub struct LlmLayer {
+    stages: Stages,
+    limiter: Limiter,
+}
+
+impl LlmLayer {
+    /// All five layers with their defaults.
+    pub fn new() -> Self {
+        Self::builder().assemble()
+    }
+
+    /// Starts from the defaults.
+    pub fn builder() -> LlmBuilder {
+        LlmBuilder::default()
+    }
+
+    /// The limiter, for snapshots, permits and changing limits while running.
+    pub fn limiter(&self) -> &Limiter {
+        &self.limiter
+    }
+}
+
+impl Default for LlmLayer {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+stage_layer!(LlmLayer, |layer| layer.stages.clone());
+
+/// Builds an [`LlmLayer`].
+///
+/// The common settings have short cuts here. For the others, hand over a whole layer. That replaces the earlier
+/// settings of the same layer, so do it before you use that layer's short cuts.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct LlmBuilder {
+    calls: CallLayer,
+    ledger: Option<LedgerLayer>,
+    fallback: FallbackLayer,
+    retry: ClassifiedRetryLayer,
+    reservation: TokenReservationLayer,
+    rate_limit: RateLimitLayer,
+    limits_error: Option<ConfigError>,
+    guard: StreamGuardLayer,
+}
+
+impl LlmBuilder {
+    /// States the limits of each pool. A short cut for [`rate_limit`](Self::rate_limit).
+    pub fn limits(self, limits: Limits) -> Self {
+        Self { limits_error: limits.check().err(), rate_limit: RateLimitLayer::new(limits), ..self }
+    }
+
+    /// Sets the routes, in the order to try them. See [`FallbackLayer`].
+    pub fn routes(self, routes: impl IntoIterator<Item = Route>) -> Self {
+        Self { fallback: self.fallback.with_routes(routes), ..self }
+    }
+
+    /// See [`FallbackLayer::contract`].
+    pub fn contract(self, contract: Contract) -> Self {
+        Self { fallback: self.fallback.contract(contract), ..self }
+    }
+
+    /// See [`CallLayer::max_wait`].
+    pub fn max_wait(self, wait: Duration) -> Self {
+        Self { calls: self.calls.max_wait(wait), ..self }
+    }
+
+    /// See [`CallLayer::trust_headers`].
+    pub fn trust_headers(self) -> Self {
+        Self { calls: self.calls.trust_headers(), ..self }
+    }
+
+    /// See [`CallLayer::errors_as_responses`].
+    pub fn errors_as_responses(self) -> Self {
+        Self { calls: self.calls.errors_as_responses(), ..self }
+    }
+
+    /// See [`CallLayer::on_event`].
+    pub fn on_event(self, listener: impl Fn(&Event) + Send + Sync + 'static) -> Self {
+        Self { calls: self.calls.on_event(listener), ..self }
+    }
+
+    /// Uses these settings for each call.
+    pub fn calls(self, calls: CallLayer) -> Self {
+        Self { calls, ..self }
+    }
+
+    /// Adds a ledger outside the other layers.
+    pub fn ledger(self, ledger: LedgerLayer) -> Self {
+        Self { ledger: Some(ledger), ..self }
+    }
+
+    /// Uses this fallback layer.
+    pub fn fallback(self, fallback: FallbackLayer) -> Self {
+        Self { fallback, ..self }
+    }
+
+    /// Uses this retry layer.
+    pub fn retry(self, retry: ClassifiedRetryLayer) -> Self {
+        Self { retry, ..self }
+    }
+
+    /// Uses this reservation layer.
+    pub fn reservation(self, reservation: TokenReservationLayer) -> Self {
+        Self { reservation, ..self }
+    }
+
+    /// Uses this rate limit layer, or a [`Limiter`] with nested limits or a shared store.
+    pub fn rate_limit(self, layer: impl Into<RateLimitLayer>) -> Self {
+        Self { rate_limit: layer.into(), limits_error: None, ..self }
+    }
+
+    /// Uses this stream guard.
+    pub fn guard(self, guard: StreamGuardLayer) -> Self {
+        Self { guard, ..self }
+    }
+
+    /// Checks the settings and makes the layer.
+    ///
+    /// # Errors
+    ///
+    /// Names the first setting that cannot work, such as a limit of zero or two routes with one name.
+    pub fn build(mut self) -> Result<LlmLayer, ConfigError> {
+        self.limits_error.take().map_or(Ok(()), |error| Err(error.within("limits")))?;
+        self.fallback.check()?;
+        self.retry.check().map_err(|error| error.within("retry"))?;
+        self.guard.check().map_err(|error| error.within("stream"))?;
+        Ok(self.assemble())
+    }
+
+    fn assemble(self) -> LlmLayer {
+        let limiter = self.rate_limit.limiter().clone();
+        let five: [Arc<dyn Stage>; 5] = [
+            Arc::new(self.fallback),
+            Arc::new(self.retry),
+            Arc::new(self.reservation),
+            Arc::new(self.rate_limit),
+            Arc::new(self.guard),
+        ];
+        let ledger = self.ledger.map(|ledger| Arc::new(ledger) as Arc<dyn Stage>);
+        LlmLayer { stages: ledger.into_iter().chain([Arc::new(self.calls) as _]).chain(five).collect(), limiter }
+    }
+}
