@@ -3,10 +3,20 @@
 // No panic on anything a caller, a provider or a store sends.
 #![cfg_attr(not(test), warn(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::unreachable))]
 
+mod call;
+mod client;
+mod fallback;
+mod guard;
 mod ledger;
 mod pool;
 mod provider;
 mod quota;
+mod limit;
+mod provider;
+mod reserve;
+mod retry;
+mod route;
+mod stack;
 mod terms;
 mod wire;
 
@@ -20,6 +30,7 @@ pub mod sim;
 pub use ledger::Metrics;
 pub use ledger::{Entry, JsonLines, Mark, Sink, report};
 pub use pool::{Limiter, LimiterBuilder, Permit, PermitRequest};
+pub use ledger::{Entry, JsonLines, LedgerLayer, Mark, Sink, report};
 pub use provider::{ChargeRule, ErrorView, Provider, Refill, UnknownProvider};
 pub use quota::{LimitSnapshot, LimitSource, Limits, Percentiles, PoolSnapshot, Ramp, Snapshot, UsageSnapshot};
 pub use terms::{
@@ -29,3 +40,15 @@ pub use terms::{
 #[cfg(feature = "bpe-openai")]
 pub use wire::O200k;
 pub use wire::{Dialect, Estimator};
+pub use call::{Body, BodyError, BodyErrorKind, CallLayer, CallReport, Delivery, LlmService, ResponseExt, ResponseFuture};
+#[cfg(feature = "reqwest-middleware")]
+pub use client::LlmMiddleware;
+#[cfg(feature = "reqwest")]
+pub use client::{ReqwestFuture, ReqwestService};
+pub use fallback::FallbackLayer;
+pub use guard::StreamGuardLayer;
+pub use limit::{Oversized, RateLimitLayer};
+pub use reserve::TokenReservationLayer;
+pub use retry::{Backoff, ClassifiedRetryLayer};
+pub use route::{Contract, Route};
+pub use stack::{Config, LlmBuilder, LlmLayer};

@@ -2,6 +2,7 @@
 
 mod entry;
 mod json_lines;
+mod layer;
 #[cfg(feature = "metrics")]
 mod metrics;
 pub mod report;
@@ -11,4 +12,5 @@ mod sink;
 pub use self::metrics::Metrics;
 pub use entry::{Entry, Mark};
 pub use json_lines::JsonLines;
+pub use layer::LedgerLayer;
 pub use sink::Sink;

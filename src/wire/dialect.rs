@@ -1,5 +1,6 @@
 /// A request and response format. It follows from how the request's path ends.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Dialect {
     /// OpenAI Chat Completions, which most providers also speak.

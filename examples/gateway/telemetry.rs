@@ -1,0 +1,67 @@
+//! Logs, and `/metrics` when the gateway is built with the `metrics` feature.
+
+use std::error::Error;
+
+use axum::Router;
+use tower_llm_limits::{Limiter, Sink};
+use tracing_subscriber::EnvFilter;
+
+use crate::proxy::Proxy;
+
+/// Warnings go to standard error, unless `RUST_LOG` says otherwise.
+pub(crate) fn start_logging() {
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("warn"));
+    tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).init();
+}
+
+#[cfg(feature = "metrics")]
+pub(crate) struct Exporter(tower_llm_limits::Metrics, metrics_exporter_prometheus::PrometheusHandle);
+
+#[cfg(feature = "metrics")]
+impl Exporter {
+    pub(crate) fn install() -> Result<Self, Box<dyn Error>> {
+        let seconds = [0.01, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 600.0];
+        let handle = metrics_exporter_prometheus::PrometheusBuilder::new().set_buckets(&seconds)?.install_recorder()?;
+        // The exporter keeps every sample until it is asked to fold them into buckets.
+        let upkeep = handle.clone();
+        tokio::spawn(async move {
+            loop {
+                tokio::time::sleep(std::time::Duration::from_secs(5)).await;
+                upkeep.run_upkeep();
+            }
+        });
+        Ok(Self(tower_llm_limits::Metrics::new(), handle))
+    }
+
+    pub(crate) fn sink(&self) -> impl Sink + use<> {
+        self.0.clone()
+    }
+
+    pub(crate) fn route(self, limiter: Limiter) -> Router<Proxy> {
+        let Self(metrics, handle) = self;
+        let render = move || {
+            metrics.observe(&limiter.snapshot());
+            std::future::ready(handle.render())
+        };
+        Router::new().route("/metrics", axum::routing::get(render))
+    }
+}
+
+#[cfg(not(feature = "metrics"))]
+pub(crate) struct Exporter;
+
+#[cfg(not(feature = "metrics"))]
+impl Exporter {
+    pub(crate) fn install() -> Result<Self, Box<dyn Error>> {
+        Ok(Self)
+    }
+
+    pub(crate) fn sink(&self) -> impl Sink + use<> {
+        |_: &tower_llm_limits::Entry| {}
+    }
+
+    pub(crate) fn route(self, _: Limiter) -> Router<Proxy> {
+        let answer = (http::StatusCode::NOT_FOUND, "this gateway was built without the `metrics` feature\n");
+        Router::new().route("/metrics", axum::routing::get(answer))
+    }
+}

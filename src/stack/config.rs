@@ -1,0 +1,219 @@
+//! The layers' settings as a configuration file holds them.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::Duration;
+
+use serde::de::{DeserializeOwned, Error as _, IntoDeserializer};
+use serde::{Deserialize, Deserializer};
+
+use super::{LlmBuilder, LlmLayer};
+use crate::call::CallLayer;
+use crate::fallback::FallbackLayer;
+use crate::guard::StreamGuardLayer;
+use crate::pool::Limiter;
+use crate::provider::Provider;
+use crate::quota::Limits;
+use crate::retry::ClassifiedRetryLayer;
+use crate::route::{Contract, Route};
+use crate::terms::{Capability, ConfigError, Price};
+use crate::wire::Dialect;
+
+/// An [`LlmLayer`]'s settings in any format that serde reads. An unknown key is an error.
+///
+/// The keys are listed in the [gateway's manual](crate::manual::gateway).
+///
+/// ```
+/// use tower_llm_limits::Config;
+///
+/// let config: Config = toml::from_str(
+///     r#"
+///     max_wait = "10s"
+///
+///     [[routes]]
+///     name = "local"
+///     provider = "ollama"
+///     base_url = "http://127.0.0.1:11434"
+///     limits = { concurrency = 0 }
+///     "#,
+/// )?;
+/// let error = config.into_builder()?.build().unwrap_err();
+/// assert_eq!(error.key(), "routes[0].limits.concurrency");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    redis: Option<String>,
+    max_wait: Option<Time>,
+    deadline: Option<Time>,
+    max_body: Option<usize>,
+    retry: RetryConfig,
+    stream: StreamConfig,
+    contract: ContractConfig,
+    fall_back_on_account_errors: bool,
+    account: Option<Limits>,
+    tenants: BTreeMap<String, Limits>,
+    workloads: BTreeMap<String, Limits>,
+    routes: Vec<RouteConfig>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct RetryConfig {
+    max_attempts: Option<u32>,
+    max_total_attempts: Option<u32>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct StreamConfig {
+    idle_timeout: Option<Time>,
+    progress_timeout: Option<Time>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct ContractConfig {
+    tags: Vec<String>,
+    regions: Vec<String>,
+    max_price: Option<Price>,
+    max_latency: Option<Time>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct RouteConfig {
+    name: String,
+    provider: String,
+    base_url: String,
+    api_key_env: Option<String>,
+    model: Option<String>,
+    #[serde(default)]
+    models: BTreeMap<String, String>,
+    supports: Option<Vec<Word<Capability>>>,
+    dialects: Option<Vec<Word<Dialect>>>,
+    context_window: Option<u64>,
+    price: Option<Price>,
+    limits: Option<Limits>,
+    #[serde(default)]
+    tags: Vec<String>,
+    region: Option<String>,
+    latency: Option<Time>,
+    #[serde(default)]
+    request_stream_usage: bool,
+}
+
+/// A duration with its unit, such as `30s`, `1.5 min` or `4500ms`.
+#[derive(Clone, Copy)]
+struct Time(Duration);
+
+impl<'de> Deserialize<'de> for Time {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let wrong = || D::Error::custom("expected a duration in quotes with its unit, such as \"30s\" or \"500ms\"");
+        let text = String::deserialize(deserializer).map_err(|_| wrong())?;
+        let signed: jiff::SignedDuration = text.trim().to_lowercase().parse().map_err(|_| wrong())?;
+        signed.try_into().map(Self).map_err(|_| wrong())
+    }
+}
+
+/// One of a fixed set of names, in any letter case.
+#[derive(Clone, Copy)]
+struct Word<T>(T);
+
+impl<'de, T: DeserializeOwned> Deserialize<'de> for Word<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        T::deserialize(String::deserialize(deserializer)?.trim().to_lowercase().into_deserializer()).map(Self)
+    }
+}
+
+/// Applies a setter only if the file has the key.
+trait Configure: Sized {
+    fn set<V>(self, values: impl IntoIterator<Item = V>, setter: impl FnMut(Self, V) -> Self) -> Self {
+        values.into_iter().fold(self, setter)
+    }
+}
+
+impl<T> Configure for T {}
+
+impl Config {
+    /// Reads each route's key from the environment, and makes a builder to which you can add a ledger or a listener.
+    ///
+    /// # Errors
+    ///
+    /// Names the key that is wrong, or whose environment variable is not set.
+    pub fn into_builder(self) -> Result<LlmBuilder, ConfigError> {
+        let routes = self.routes.into_iter().enumerate();
+        let routes = routes.map(|(index, route)| route.build().map_err(|e| e.within(format_args!("routes[{index}]"))));
+        let fallback = FallbackLayer::new(routes.collect::<Result<Vec<_>, _>>()?)
+            .contract(self.contract.build())
+            .set(self.fall_back_on_account_errors.then_some(()), |layer, ()| layer.on_account_errors());
+        let calls = CallLayer::new()
+            .set(self.max_wait, |layer, time| layer.max_wait(time.0))
+            .set(self.deadline, |layer, time| layer.deadline(time.0))
+            .set(self.max_body, CallLayer::max_body);
+        let retry = ClassifiedRetryLayer::new()
+            .set(self.retry.max_attempts, ClassifiedRetryLayer::max_attempts)
+            .set(self.retry.max_total_attempts, ClassifiedRetryLayer::max_total_attempts);
+        let guard = StreamGuardLayer::new()
+            .set(self.stream.idle_timeout, |layer, time| layer.idle_timeout(time.0))
+            .set(self.stream.progress_timeout, |layer, time| layer.progress_timeout(time.0));
+        let limiter = Limiter::builder()
+            .set(self.account, |limiter, limits| limiter.account(limits))
+            .set(self.tenants, |limiter, (name, limits)| limiter.tenant(name, limits))
+            .set(self.workloads, |limiter, (name, limits)| limiter.workload(name, limits));
+        if self.redis.is_some() {
+            return Err(ConfigError::new("redis", "needs the crate's `redis` feature"));
+        }
+        Ok(LlmLayer::builder().calls(calls).fallback(fallback).retry(retry).rate_limit(limiter.build()?).guard(guard))
+    }
+}
+
+impl ContractConfig {
+    fn build(self) -> Contract {
+        Contract::new()
+            .set(self.tags, Contract::require_tag)
+            .set(self.regions, Contract::allow_region)
+            .set(self.max_price, Contract::max_price)
+            .set(self.max_latency, |contract, time| contract.max_latency(time.0))
+    }
+}
+
+impl RouteConfig {
+    fn build(self) -> Result<Route, ConfigError> {
+        let provider = self.provider.parse::<Provider>();
+        let provider = provider.map_err(|error| ConfigError::new("provider", format!("is wrong: {error}")))?;
+        Ok(Route::new(self.name, provider)
+            .base_url(self.base_url)?
+            .set(self.api_key_env.as_deref().map(key_from_environment).transpose()?, Route::api_key)
+            .set(self.model, Route::model)
+            .set(self.models, |route, (requested, sent)| route.map_model(requested, sent))
+            .set(self.supports, |route, names| route.supports(names.into_iter().map(|name| name.0)))
+            .set(self.dialects, |route, names| route.dialects(names.into_iter().map(|name| name.0)))
+            .set(self.context_window, Route::context_window)
+            .set(self.price, Route::price)
+            .set(self.limits, Route::limits)
+            .set(self.tags, Route::tag)
+            .set(self.region, Route::region)
+            .set(self.latency, |route, time| route.latency(time.0))
+            .set(self.request_stream_usage.then_some(()), |route, ()| route.request_stream_usage()))
+    }
+}
+
+fn key_from_environment(variable: &str) -> Result<String, ConfigError> {
+    let variable = variable.trim();
+    std::env::var(variable).ok().filter(|key| !key.trim().is_empty()).ok_or_else(|| {
+        // People paste the key itself here, so only what looks like a variable's name is repeated.
+        let is_a_name = variable.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_');
+        let shown = if is_a_name { variable } else { "an environment variable" };
+        ConfigError::new("api_key_env", format!("names {shown}, which is not set or is empty"))
+    })
+}
+
+impl fmt::Debug for Config {
+    /// URLs may hold passwords.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let routes: Vec<&str> = self.routes.iter().map(|route| route.name.as_str()).collect();
+        f.debug_struct("Config").field("routes", &routes).finish_non_exhaustive()
+    }
+}

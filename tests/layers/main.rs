@@ -1,0 +1,12 @@
+//! The layers as their users see them: decisions on paused time, and each host over loopback sockets.
+
+mod accounting;
+mod bodies;
+mod fallback;
+mod hosts;
+mod limits;
+mod orders;
+mod provider;
+mod retries;
+mod streams;
+mod support;
