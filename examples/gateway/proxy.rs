@@ -89,7 +89,8 @@ async fn forward(State(proxy): State<Proxy>, mut request: Request) -> Response {
     if let Some(record) = response.call_report().map(|report| report.record()) {
         let headers = response.headers_mut();
         headers.insert("x-llm-limits-attempts", record.attempt_count.into());
-        headers.extend(record.request_id.parse().map(|id| (http::HeaderName::from_static("x-llm-limits-request-id"), id)));
+        headers
+            .extend(record.request_id.parse().map(|id| (http::HeaderName::from_static("x-llm-limits-request-id"), id)));
     }
     *response.version_mut() = http::Version::default();
     response.into_response()

@@ -46,7 +46,9 @@ impl Settings {
         let listen = listen.ok_or("`listen` must be an address with a port, such as \"127.0.0.1:8080\"")?;
         let caller_key = own.caller_key_env.map(|variable| {
             let key = std::env::var(variable.trim()).map(|key| key.trim().to_owned());
-            key.ok().filter(|key| !key.is_empty()).ok_or("`caller_key_env` names a variable that is not set or is empty")
+            key.ok()
+                .filter(|key| !key.is_empty())
+                .ok_or("`caller_key_env` names a variable that is not set or is empty")
         });
         let caller_key = caller_key.transpose()?;
         if !listen.ip().is_loopback() && caller_key.is_none() && !own.allow_anyone {

@@ -10,7 +10,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use crate::terms::{CallOptions, Priority, bounded_name};
 use crate::wire::READABLE_ENCODINGS;
 
-pub(crate) const CREDENTIAL_HEADERS: [HeaderName; 4] = [
+pub(crate) static CREDENTIAL_HEADERS: [HeaderName; 4] = [
     AUTHORIZATION,
     HeaderName::from_static("x-api-key"),
     HeaderName::from_static("api-key"),

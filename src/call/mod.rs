@@ -37,9 +37,9 @@ pub(crate) use outgoing::{Context, Outgoing, Read};
 pub use report::{CallReport, ResponseExt};
 #[cfg(feature = "reqwest-middleware")]
 pub(crate) use service::restore_error;
+pub use service::{LlmService, ResponseFuture};
 pub(crate) use service::{Stages, stage_layer};
 pub(crate) use shell::drive;
-pub use service::{LlmService, ResponseFuture};
 pub(crate) use stage::{BoxFuture, Next, Stage, Transport};
 pub(crate) use state::{Observer, Wait};
 pub(crate) use stream::StreamPolicy;

@@ -62,9 +62,9 @@ impl Context {
     pub(super) fn listener(&self) -> Option<Listener> {
         match (self.options.listener.clone(), self.settings.listener.clone()) {
             (Some(own), Some(shared)) => Some(Listener::new(move |event| {
- own.tell(event);
- shared.tell(event);
-})),
+                own.tell(event);
+                shared.tell(event);
+            })),
             (own, shared) => own.or(shared),
         }
     }

@@ -8,7 +8,9 @@ use tracing::{Instrument, Span};
 
 use super::handoff::Handoff;
 use super::state::Call;
-use super::{AnyError, Body, BoxFuture, CallReport, Context, Next, Outcome, Outgoing, Read, Stages, Transport, Verdict};
+use super::{
+    AnyError, Body, BoxFuture, CallReport, Context, Next, Outcome, Outgoing, Read, Stages, Transport, Verdict,
+};
 use super::{headers, intake};
 use crate::route::Route;
 use crate::terms::{CallOptions, FinalStatus};

@@ -176,7 +176,9 @@ impl Watched {
             StreamState::Complete | StreamState::Finishing => None,
             StreamState::Failed(failure) => Some(BodyError::provider(failure)),
             StreamState::Unjudged => cause,
-            StreamState::Open | StreamState::Truncated => cause.or_else(|| Some(BodyError::new(BodyErrorKind::Truncated))),
+            StreamState::Open | StreamState::Truncated => {
+                cause.or_else(|| Some(BodyError::new(BodyErrorKind::Truncated)))
+            }
         };
         self.settle(error);
     }

@@ -59,7 +59,10 @@ fn objection(stop: &Stop, home: &Stop, contract: &Contract, request: &Outgoing) 
         let reasons = [
             ("pinned", facts.pinned),
             ("signed", is_signed(&request.head)),
-            ("embedding_model", facts.dialect == Some(Dialect::Embeddings) && route.renames(facts.model.as_deref()).is_some()),
+            (
+                "embedding_model",
+                facts.dialect == Some(Dialect::Embeddings) && route.renames(facts.model.as_deref()).is_some(),
+            ),
             ("no_base_url", route.base.is_none() && other_provider && request.head.uri.host().is_some()),
         ];
         if let Some((reason, _)) = reasons.into_iter().find(|&(_, applies)| applies) {
@@ -81,7 +84,7 @@ pub(super) fn skip(request: &Outgoing, stop: &Stop, reason: &str) {
 
 /// Whether `next` might take a request that was too large for `tried`. True after any other failure.
 pub(super) fn has_more_room(next: &RouteSettings, tried: &RouteSettings, setback: &Setback) -> bool {
-    let token_limit = |route: &RouteSettings| route.limits.as_ref().and_then(|limits| limits.most_prompt_tokens());
+    let token_limit = |route: &RouteSettings| route.limits.as_ref().and_then(|limits| limits.tpm.or(limits.itpm));
     let (offered, exceeded) = match setback.failure.class {
         FailureClass::ContextLength => (next.context_window, tried.context_window),
         FailureClass::RequestTooLarge => {

@@ -89,7 +89,8 @@ impl ClassifiedRetryLayer {
     }
 
     pub(crate) fn check(&self) -> Result<(), ConfigError> {
-        let counts = [("max_attempts", Some(self.backoff.max_attempts)), ("max_total_attempts", self.max_total_attempts)];
+        let counts =
+            [("max_attempts", Some(self.backoff.max_attempts)), ("max_total_attempts", self.max_total_attempts)];
         match counts.into_iter().find(|&(_, count)| count == Some(0)) {
             Some((key, _)) => Err(ConfigError::new(key, "must be at least 1, as it includes the first attempt")),
             None => Ok(()),

@@ -57,7 +57,8 @@ impl Contract {
 
     /// The first demand that the route does not meet.
     pub(crate) fn broken_by(&self, route: &RouteSettings) -> Option<&'static str> {
-        let has = |names: &[String], name: &str| names.iter().any(|known| known.trim().eq_ignore_ascii_case(name.trim()));
+        let has =
+            |names: &[String], name: &str| names.iter().any(|known| known.trim().eq_ignore_ascii_case(name.trim()));
         let affordable = |most: Price| route.price.is_some_and(|p| p.input <= most.input && p.output <= most.output);
         let kept = [
             ("tag", self.tags.iter().all(|tag| has(&route.tags, tag))),

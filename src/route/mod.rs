@@ -9,4 +9,4 @@ pub(crate) use address::BaseUrl;
 pub use contract::Contract;
 pub use definition::Route;
 pub(crate) use definition::RouteSettings;
-pub(crate) use health::{Health, Probe};
+pub(crate) use health::Health;

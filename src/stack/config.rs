@@ -160,8 +160,8 @@ impl Config {
             .set(self.stream.progress_timeout, |layer, time| layer.progress_timeout(time.0));
         let limiter = Limiter::builder()
             .set(self.account, |limiter, limits| limiter.account(limits))
-            .set(self.tenants, |limiter, (name, limits)| limiter.tenant(name, limits))
-            .set(self.workloads, |limiter, (name, limits)| limiter.workload(name, limits));
+            .set(self.tenants, |limiter, (name, limits)| limiter.tenant(&name, limits))
+            .set(self.workloads, |limiter, (name, limits)| limiter.workload(&name, limits));
         if self.redis.is_some() {
             return Err(ConfigError::new("redis", "needs the crate's `redis` feature"));
         }

@@ -40,8 +40,12 @@ async fn a_record_explains_the_call() {
         assert_eq!(&line[key], value, "{key}");
     }
     assert_eq!(record.total_ms, 1000 + record.queue_delay_ms + record.retry_delay_ms + 4000);
-    let attempts: Vec<_> = record.attempts.iter().map(|a| (a.route.as_deref().unwrap(), a.hint_ms, a.delay_ms)).collect();
-    assert_eq!(attempts, [("a", Some(2000), Some(record.retry_delay_ms)), ("a", Some(500_000), None), ("b", None, None)]);
+    let attempts: Vec<_> =
+        record.attempts.iter().map(|a| (a.route.as_deref().unwrap(), a.hint_ms, a.delay_ms)).collect();
+    assert_eq!(
+        attempts,
+        [("a", Some(2000), Some(record.retry_delay_ms)), ("a", Some(500_000), None), ("b", None, None)]
+    );
 
     answer.head.call_report().unwrap().mark_rejected();
     let mark = serde_json::to_value(&ledger.all()[1]).unwrap();
@@ -96,7 +100,9 @@ async fn spans_follow_the_genai_conventions_and_hold_no_secret() {
     let logs = tracing_subscriber::fmt().with_ansi(false).with_max_level(tracing::Level::TRACE);
     // With a single subscriber, tracing would cache the interest of whichever test thread reaches a span first.
     let _second = tracing::Dispatch::new(tracing_subscriber::registry());
-    let _guard = tracing::subscriber::set_default(logs.with_span_events(FmtSpan::CLOSE).with_writer(move || writer.clone()).finish());
+    let _guard = tracing::subscriber::set_default(
+        logs.with_span_events(FmtSpan::CLOSE).with_writer(move || writer.clone()).finish(),
+    );
 
     let provider = Scripted::in_turn([Reply::down(), Reply::used(30, 7)]);
     let request = chat_with(json!({"messages": [{"role": "user", "content": "confidential"}]}));

@@ -55,7 +55,9 @@ async fn json_above_the_cap_is_refused_whether_or_not_it_says_its_length() {
 #[tokio::test(start_paused = true)]
 async fn what_we_cannot_read_goes_through_unchanged() {
     let deep = "[".repeat(100_000);
-    for (url, body) in [(CHAT, &b"\xff\xfe not json"[..]), (CHAT, deep.as_bytes()), ("https://a.test/x", b"{}"), (CHAT, b"")] {
+    for (url, body) in
+        [(CHAT, &b"\xff\xfe not json"[..]), (CHAT, deep.as_bytes()), ("https://a.test/x", b"{}"), (CHAT, b"")]
+    {
         let provider = Scripted::in_turn([Reply::ok()]);
         let request = Request::post(url).header("content-type", "Application/JSON; charset=utf-8");
         let answer = send(&client(LlmLayer::builder(), &provider), request.body(body.to_vec().into()).unwrap()).await;
@@ -125,7 +127,8 @@ async fn trailers_and_the_size_hint_survive() {
     });
     for media in ["application/json", "audio/mpeg"] {
         let request = Request::post(CHAT).header("accept", media).body(Body::from("{}")).unwrap();
-        let body = ServiceBuilder::new().layer(LlmLayer::new()).service(provider).oneshot(request).await.unwrap().into_body();
+        let body =
+            ServiceBuilder::new().layer(LlmLayer::new()).service(provider).oneshot(request).await.unwrap().into_body();
         assert_eq!(body.size_hint().exact(), Some(2));
         assert_eq!(body.collect().await.unwrap().trailers().unwrap()["etag"], "1");
     }

@@ -103,7 +103,8 @@ async fn state_signatures_and_embeddings_stay_on_their_route() {
         (signed, "b signed"),
     ] {
         let provider = Scripted::first_route_gives(Reply::down());
-        let answer = send(&wrap(FallbackLayer::new([route("a"), route("b").model("x")]), provider.clone()), request).await;
+        let answer =
+            send(&wrap(FallbackLayer::new([route("a"), route("b").model("x")]), provider.clone()), request).await;
         assert_eq!((provider.hosts(), skipped(&answer)), ("a".into(), vec![reason.into()]));
         let kept_signature = provider.seen()[0].headers["authorization"].as_bytes().starts_with(b"AWS4");
         assert_eq!(kept_signature, reason == "b signed");
@@ -169,7 +170,10 @@ async fn a_full_route_spills_over_at_once_and_stays_healthy() {
 
 #[tokio::test(start_paused = true)]
 async fn a_dead_route_is_skipped_and_probed_until_it_is_back() {
-    let provider = Scripted::new(|seen, _| if seen.host() == "a.test" && seen.at < secs(20) { Reply::down() } else { Reply::ok() });
+    let provider =
+        Scripted::new(
+            |seen, _| if seen.host() == "a.test" && seen.at < secs(20) { Reply::down() } else { Reply::ok() },
+        );
     let client = client(LlmLayer::builder().routes(["a", "b"].map(route)), &provider);
     let answers = send_many(&client, 400, Duration::from_millis(100), chat).await;
     assert!(answers.iter().all(|answer| answer.status() == 200));

@@ -104,7 +104,8 @@ impl Middleware for Note {
 
 #[tokio::test]
 async fn between_other_reqwest_middleware() {
-    let provider = throttled_once(Reply::events([data(delta("half")), Step::Wait(std::time::Duration::from_millis(20))]));
+    let provider =
+        throttled_once(Reply::events([data(delta("half")), Step::Wait(std::time::Duration::from_millis(20))]));
     let (url, notes) = (format!("{}/v1/chat/completions", serve_script(&provider).await), Arc::default());
     let http = ClientBuilder::new(reqwest::Client::new())
         .with(Note("before", Arc::clone(&notes)))

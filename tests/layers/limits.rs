@@ -95,7 +95,8 @@ async fn one_hint_pauses_everyone_and_the_release_is_paced() {
     };
     let (first, later) = tokio::join!(send_many(&client, 40, Duration::ZERO, chat), later);
     assert!(first.iter().chain(&later).all(|answer| answer.status() == 200));
-    let sent_between = |from, to| provider.seen().iter().filter(|seen| seen.at > secs(from) && seen.at < secs(to)).count();
+    let sent_between =
+        |from, to| provider.seen().iter().filter(|seen| seen.at > secs(from) && seen.at < secs(to)).count();
     assert_eq!(sent_between(1, 11), 0);
     assert!(sent_between(10, 12) <= 20);
 }
@@ -135,7 +136,8 @@ async fn keys_split_a_clients_pools_but_not_a_servers() {
 
 #[tokio::test(start_paused = true)]
 async fn a_waiting_call_says_why() {
-    let client = client(LlmLayer::builder().limits(Limits::new().tpm(6000)), &Scripted::in_turn([Reply::used(9, 3000)]));
+    let client =
+        client(LlmLayer::builder().limits(Limits::new().tpm(6000)), &Scripted::in_turn([Reply::used(9, 3000)]));
     let (events, large) = (Events::new(), || chat_with(json!({"max_tokens": 3000})));
     send(&client, large()).await;
     let answer = send(&client, with(large(), CallOptions::new().on_event(events.writer()))).await;

@@ -72,7 +72,9 @@ async fn each_recovers_from_a_throttle() {
 #[tokio::test(start_paused = true)]
 async fn each_recovers_from_a_dead_first_route() {
     in_every_order(
-        |host, _| if host == "a.test" { Reply::broken(std::io::ErrorKind::ConnectionRefused) } else { Reply::stream("B") },
+        |host, _| {
+            if host == "a.test" { Reply::broken(std::io::ErrorKind::ConnectionRefused) } else { Reply::stream("B") }
+        },
         |order, answer, provider| {
             assert!(answer.status() == 200 && answer.error.is_none(), "{order:?}");
             assert_eq!(provider.seen().last().unwrap().json()["model"], "other", "{order:?}");

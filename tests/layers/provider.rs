@@ -77,7 +77,8 @@ impl Reply {
     }
 
     pub(crate) fn throttle(seconds: impl ToString) -> Self {
-        Self::failure(429, "rate_limit_exceeded", "Rate limit reached on requests per min.").header("retry-after", seconds)
+        Self::failure(429, "rate_limit_exceeded", "Rate limit reached on requests per min.")
+            .header("retry-after", seconds)
     }
 
     pub(crate) fn events(steps: impl IntoIterator<Item = Step>) -> Self {

@@ -20,7 +20,8 @@ fn class_of(answer: &Answer) -> Option<FailureClass> {
 #[tokio::test(start_paused = true)]
 async fn what_waiting_will_not_clear_is_sent_once() {
     let spent = r#"{"error":{"type":"usage_limit_reached","resets_in_seconds":5400}}"#;
-    let too_large = "Request too large on tokens per minute (TPM): Limit 8000, Used 0, Requested 11500. Try again in 26s.";
+    let too_large =
+        "Request too large on tokens per minute (TPM): Limit 8000, Used 0, Requested 11500. Try again in 26s.";
     for (reply, class) in [
         (Reply::json(429, spent), FailureClass::DailyQuota),
         (Reply::failure(429, "credit_balance_exhausted", "").header("retry-after", 1), FailureClass::Billing),

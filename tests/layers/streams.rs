@@ -42,7 +42,10 @@ async fn a_last_failure_before_output_is_told_as_it_was() {
         let guard = StreamGuardLayer::new().idle_timeout(secs(10));
         let answer = send(&wrap(guard, provider), chat_stream()).await;
         let record = answer.record();
-        assert_eq!((answer.status(), record.final_status, record.classified_limit), (status, FinalStatus::Failed, Some(class)));
+        assert_eq!(
+            (answer.status(), record.final_status, record.classified_limit),
+            (status, FinalStatus::Failed, Some(class))
+        );
         assert_eq!(answer.text == [ROLE, ERROR_EVENT].concat(), status == 200);
     }
 }
@@ -59,7 +62,8 @@ async fn output_passes_on_at_once() {
 
 #[tokio::test(start_paused = true)]
 async fn an_interruption_says_what_was_delivered() {
-    let call = r#"data: {"choices":[{"delta":{"tool_calls":[{"index":0,"function":{"arguments":"{\"city\":\"Os"}}]}}]}"#;
+    let call =
+        r#"data: {"choices":[{"delta":{"tool_calls":[{"index":0,"function":{"arguments":"{\"city\":\"Os"}}]}}]}"#;
     let keep_alives = (0..20).flat_map(|_| [wait(9), data(KEEP_ALIVE)]).collect();
     for (ending, kind) in [
         (vec![Step::Cut], BodyErrorKind::Transport),
@@ -79,7 +83,9 @@ async fn an_interruption_says_what_was_delivered() {
 
 #[tokio::test(start_paused = true)]
 async fn a_finished_or_unknown_stream_is_not_called_truncated() {
-    for steps in [vec![data(delta("a")), data(FINISH)], vec![data(delta("a")), data(DONE), Step::Cut], vec![data("data: 1\n\n")]] {
+    for steps in
+        [vec![data(delta("a")), data(FINISH)], vec![data(delta("a")), data(DONE), Step::Cut], vec![data("data: 1\n\n")]]
+    {
         let answer = send(&guarded(&Scripted::in_turn([Reply::events(steps)])), chat_stream()).await;
         assert!(answer.error.is_none() && answer.record().final_status == FinalStatus::Success, "{answer:?}");
     }
@@ -98,7 +104,8 @@ async fn a_released_preamble_commits_the_call() {
 
 #[tokio::test(start_paused = true)]
 async fn a_slow_reader_is_not_a_stalled_server() {
-    let provider = Scripted::in_turn([Reply::events([data(delta("a")), wait(5), data(delta("b")), wait(5), data(DONE)])]);
+    let provider =
+        Scripted::in_turn([Reply::events([data(delta("a")), wait(5), data(delta("b")), wait(5), data(DONE)])]);
     let mut body = guarded(&provider).oneshot(chat_stream()).await.unwrap().into_body();
     let mut frames = 0;
     while let Some(frame) = body.frame().await {
@@ -144,7 +151,7 @@ async fn asking_for_usage_is_opt_in_and_hides_only_its_own_chunk() {
         });
         let answer = send(&client(LlmLayer::builder().routes([route]), &provider), chat_with(fields)).await;
         assert_eq!(provider.seen()[0].json()["stream_options"]["include_usage"], sent);
-        assert_eq!(answer.text, [&delta("a"), FINISH, if shown { USAGE } else { "" }, DONE].concat());
+        assert_eq!(answer.text, [delta("a").as_str(), FINISH, if shown { USAGE } else { "" }, DONE].concat());
         let record = answer.record();
         assert_eq!((record.actual_output_tokens, record.usage_estimated), ((sent == true).then_some(3), sent != true));
     }

@@ -109,7 +109,12 @@ pub(crate) async fn send(client: &Client, request: Request<Body>) -> Answer {
     Answer { head: Response::from_parts(head, ()), text, error, took: started.elapsed() }
 }
 
-pub(crate) async fn send_many(client: &Client, count: usize, gap: Duration, make: fn() -> Request<Body>) -> Vec<Answer> {
+pub(crate) async fn send_many(
+    client: &Client,
+    count: usize,
+    gap: Duration,
+    make: fn() -> Request<Body>,
+) -> Vec<Answer> {
     let mut calls = Vec::new();
     for _ in 0..count {
         let client = client.clone();
@@ -144,7 +149,10 @@ impl Log<Entry> {
     }
 
     pub(crate) fn records(&self) -> Vec<Record> {
-        self.all().into_iter().filter_map(|entry| if let Entry::Call(record) = entry { Some(record) } else { None }).collect()
+        self.all()
+            .into_iter()
+            .filter_map(|entry| if let Entry::Call(record) = entry { Some(record) } else { None })
+            .collect()
     }
 }
 

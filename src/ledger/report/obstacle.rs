@@ -82,7 +82,7 @@ fn refusal_advice(reason: RefusalReason) -> &'static str {
         ModelNotAllowed => "Use an allowed model, or add this one to the list.",
         NoEligibleRoute => "Add a route that keeps the contract. The ledger's skipped_routes says what each lacked.",
         Stalled | Deadline => failure_advice(FailureClass::Timeout),
-        BrokenResponse => failure_advice(FailureClass::Transport),
+        BrokenResponse | Transport => failure_advice(FailureClass::Transport),
     }
 }
 
