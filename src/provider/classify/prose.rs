@@ -20,6 +20,7 @@ const BAD_KEY: &[&str] = &[
 const CONTEXT: &[&str] = &[
     "context length", "context window", "context size", "context limit", "prompt is too long", "input is too long",
     "prompt too long", "input token count", "input tokens exceed", "too many input tokens", "maximum prompt length",
+    "model token limit",
     "maximum model length", "reduce the length of the messages", "`inputs` tokens + `max new tokens`",
 ];
 const NO_MODEL: &[&str] =
@@ -27,7 +28,8 @@ const NO_MODEL: &[&str] =
 const POLICY: &[&str] = &["content management policy", "content filtering policy", "usage policy", "safety system"];
 #[rustfmt::skip]
 const CAPACITY: &[&str] = &[
-    "overloaded", "high demand", "high traffic", "temporarily unable", "at capacity", "capacity exceeded", "server busy",
+    "overloaded", "high demand", "high traffic", "temporarily unable", "at capacity", "capacity exceeded",
+    "server busy",
 ];
 const THROTTLE: &[&str] = &["rate limit", "too many requests"];
 const RAMP: &[&str] = &["usage increase rate", "acceleration limit"];

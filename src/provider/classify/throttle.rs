@@ -63,7 +63,8 @@ pub(super) fn stated_limit(evidence: &Evidence<'_>, class: FailureClass) -> Opti
     }
     let prose = &evidence.prose;
     let reading = named_quota(evidence).or_else(|| {
-        let limit = prose.count_after("limit")?;
+        // Anthropic can put the organisation's id between "limit" and "of".
+        let limit = prose.count_after("limit").or_else(|| prose.count_after(") of"))?;
         let remaining = prose.count_after("used").map(|used| limit.saturating_sub(used));
         let meter = prose.meter().or_else(|| named_meter(evidence))?;
         Some(Reading { meter, limit: Some(limit), remaining, reset: None, window: prose.window() })

@@ -116,11 +116,12 @@ fn is_usage_only(event: &[u8]) -> bool {
     if memchr::memmem::find(event, b"_tokens\"").is_none() {
         return false;
     }
-    let mut found = false;
+    let (mut frames, mut is_usage) = (0, false);
     let mut check = |frame: Frame<'_>| {
+        frames += 1;
         if let Frame::Event { data, .. } = frame {
             let fields = Fields::of(Json::new(data));
-            found = fields.usage.is_object()
+            is_usage = fields.usage.is_object()
                 && !fields.choices.is_filled()
                 && fields.kind.is_empty()
                 && !fields.holds_error();
@@ -129,7 +130,7 @@ fn is_usage_only(event: &[u8]) -> bool {
     let mut sse = Sse::default();
     sse.feed(event, &mut check);
     sse.finish(&mut check);
-    found
+    is_usage && frames == 1
 }
 
 // The held bytes are the model's output.

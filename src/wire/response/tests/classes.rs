@@ -77,6 +77,14 @@ fn a_request_above_the_limit_can_never_fit() {
 }
 
 #[test]
+fn a_limit_in_prose_is_stated_only_with_its_meter_and_window() {
+    let stated = |message| failure(429, &[], prose(message)).stated.map(|one| (one.meter, one.limit));
+    let named = "Over the rate limit for your organization (0c73-4eb5) of 10,000 input tokens per minute.";
+    assert_eq!(stated(named), Some((Meter::InputTokens, Some(10_000))));
+    assert_eq!(stated("Over the token rate limit of 10,000."), None);
+}
+
+#[test]
 fn prose_narrows_a_status_and_never_replaces_it() {
     for (status, message, class) in [
         (400, "Your credit balance is too low to access the API.", Billing),

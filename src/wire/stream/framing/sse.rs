@@ -1,5 +1,5 @@
-//! Server-sent events as the WHATWG standard has them, plus two things that providers add: a field named `error`, and
-//! JSON with no field name at all.
+//! Server-sent events as the WHATWG standard has them, plus three things that servers do: a field named `error`, JSON
+//! with no field name at all, and JSON events with no blank line between them.
 
 use memchr::memchr2;
 
@@ -22,8 +22,9 @@ pub(in crate::wire::stream) struct Sse {
     after_cr: bool,
     past_first_line: bool,
     name: Vec<u8>,
+    name_follows_data: bool,
     data: Abridged,
-    has_data: bool,
+    data_lines: usize,
     is_error: bool,
     bare: Objects,
 }
@@ -68,7 +69,7 @@ impl Sse {
         if self.field.is_none() {
             // Nearly every line starts this way, in one piece.
             if let Some(value) = part.strip_prefix(b"data:").filter(|_| self.head.is_empty()) {
-                self.begin(b"data");
+                self.begin(b"data", sink);
                 part = value;
             } else {
                 let room = &part[..part.len().min(MAX_HEAD - self.head.len())];
@@ -97,7 +98,7 @@ impl Sse {
     fn read_head(&mut self, sink: &mut impl FnMut(Frame<'_>)) {
         let mut head = std::mem::take(&mut self.head);
         let line = head.strip_prefix(BOM).filter(|_| !self.past_first_line).unwrap_or(&head);
-        if !self.begin(line.strip_suffix(b":").unwrap_or(line)) {
+        if !self.begin(line.strip_suffix(b":").unwrap_or(line), sink) {
             let is_json = self.bare.is_inside_object() || matches!(line, [b'{', ..] | [b'[' | b',', b'{', ..]);
             self.field = Some(if is_json { Field::BareJson } else { Field::Ignored });
             self.at_value_start = false;
@@ -110,17 +111,28 @@ impl Sse {
     }
 
     /// Starts a field, if `name` is one that we read.
-    fn begin(&mut self, name: &[u8]) -> bool {
+    fn begin(&mut self, name: &[u8], sink: &mut impl FnMut(Frame<'_>)) -> bool {
+        // More data could only spoil a line that is a whole object, so the blank line was left out.
+        if self.data_lines == 1 && (matches!(name, b"data" | b"error") || name == b"event" && !self.name.is_empty()) {
+            let data = Json::new(self.data.bytes());
+            if data.is_object() && data.is_whole() {
+                let next_name = if self.name_follows_data { std::mem::take(&mut self.name) } else { Vec::new() };
+                self.dispatch(sink);
+                self.name = next_name;
+            }
+        }
         match name {
             b"data" | b"error" => {
-                if std::mem::replace(&mut self.has_data, true) {
+                if self.data_lines > 0 {
                     self.data.push(b"\n");
                 }
+                self.data_lines = self.data_lines.saturating_add(1);
                 self.is_error |= name == b"error";
                 self.field = Some(Field::Data);
             }
             b"event" => {
                 self.name.clear();
+                self.name_follows_data = self.data_lines > 0;
                 self.field = Some(Field::Event);
             }
             _ => return false,
@@ -155,11 +167,11 @@ impl Sse {
         let (name, data) = (&self.name[..], self.data.bytes());
         if self.is_error {
             sink(Frame::Error { name: b"", data });
-        } else if self.has_data {
+        } else if self.data_lines > 0 {
             sink(Frame::Event { name, data, abridged: self.data.is_abridged() });
         }
         self.name.clear();
         self.data.clear();
-        (self.has_data, self.is_error) = (false, false);
+        (self.data_lines, self.is_error, self.name_follows_data) = (0, false, false);
     }
 }

@@ -99,6 +99,13 @@ fn other_line_ends_and_a_byte_order_mark_change_no_verdict() {
     }
 }
 
+#[test]
+fn missing_blank_lines_change_no_verdict() {
+    for case in cases().iter().filter(|case| case.content_type == SSE) {
+        case.assert_verdict(&case.scan("identity", &[case.chunks.concat().replace("\n\n", "\n")]));
+    }
+}
+
 proptest! {
     #![proptest_config(seeded(48))]
 

@@ -30,7 +30,7 @@ fn theirs(text: &str) -> Vec<(String, String)> {
 }
 
 fn event_lines() -> impl Strategy<Value = Vec<String>> {
-    let data = prop::collection::vec(r#"data: {0,2}[a-z:{}" é]{0,20}|:[a-z:{ ]{0,12}"#, 0..4);
+    let data = prop::collection::vec(r#"data: {0,2}[a-z:{" é]{0,20}|:[a-z:{ ]{0,12}"#, 0..4);
     let others = (prop::option::of("event: ?[a-z.]{1,12}"), prop::option::of("id: ?[0-9]{1,3}|retry: ?[0-9]{1,3}"));
     (data, others).prop_map(|(data, (name, other))| data.into_iter().chain(name).chain(other).collect()).prop_shuffle()
 }

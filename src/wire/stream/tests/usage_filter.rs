@@ -31,7 +31,9 @@ proptest! {
             r#"{"choices":[],"usage":{"prompt_tokens":9},"error":{"code":500}}"#,
             STOP,
         ];
-        let stream = |usage: &[&str]| format!(": hi\n\n{}{}data: [DONE]\n\n", sse(&kept), sse(usage)).replace('\n', line_end);
+        let stream = |usage: &[&str]| {
+            format!(": hi\n\n{}{}data: [DONE]\n\n", sse(&kept), sse(usage)).replace('\n', line_end)
+        };
         prop_assert_eq!(filtered(&stream(&[USAGE]), &sizes), stream(&[]));
     }
 }
@@ -55,6 +57,8 @@ fn a_long_event_is_not_held() {
 
 #[test]
 fn an_unfinished_tail_is_kept_unless_it_is_the_usage() {
+    let run_together = format!("data: {TEXT}\ndata: {USAGE}\n");
+    assert_eq!(filtered(&run_together, &[5]), run_together);
     assert_eq!(filtered("data: [DONE]", &[5]), "data: [DONE]");
     assert_eq!(filtered(&format!("data: {USAGE}\n"), &[5]), "");
 }
