@@ -30,6 +30,8 @@ pub use call::{
 };
 #[cfg(feature = "reqwest-middleware")]
 pub use client::LlmMiddleware;
+#[cfg(feature = "async-openai")]
+pub use client::{AsyncOpenAiFuture, AsyncOpenAiService};
 #[cfg(feature = "reqwest")]
 pub use client::{ReqwestFuture, ReqwestService};
 pub use fallback::FallbackLayer;

@@ -6,7 +6,7 @@ use http::request::Parts;
 use http_body::{Body as _, SizeHint};
 use reqwest_middleware::{Error, Middleware, Next};
 
-use super::reqwest::{into_http, url_extension};
+use super::reqwest::{from_http, into_http};
 use crate::call::{AnyError, Body, BoxFuture, CallLayer, Stages, Transport, drive, restore_error};
 use crate::fallback::FallbackLayer;
 use crate::guard::StreamGuardLayer;
@@ -63,11 +63,8 @@ impl Middleware for LlmMiddleware {
             head.extensions.insert(Joined);
         }
         let rest = Rest { next, extensions, body: Some(body), has_body };
-        let mut response = drive(self.0.clone(), head, Box::new(rest)).await.or_else(restore_error::<Error>)?;
-        // The provider's response has its own URL, which wins. One that we made gets the request's.
-        let own = std::mem::replace(response.extensions_mut(), url_extension(url));
-        response.extensions_mut().extend(own);
-        Ok(response.into())
+        let response = drive(self.0.clone(), head, Box::new(rest)).await.or_else(restore_error::<Error>)?;
+        Ok(from_http(response, url))
     }
 }
 

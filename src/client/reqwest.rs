@@ -83,8 +83,19 @@ pub(super) fn into_http(response: reqwest::Response) -> http::Response<reqwest::
     response
 }
 
+/// The provider's response has its own URL, which wins. One that we made gets the request's.
+#[cfg(any(feature = "async-openai", feature = "reqwest-middleware"))]
+pub(super) fn from_http(
+    mut response: http::Response<impl Into<reqwest::Body>>,
+    url: reqwest::Url,
+) -> reqwest::Response {
+    let own = std::mem::replace(response.extensions_mut(), url_extension(url));
+    response.extensions_mut().extend(own);
+    response.into()
+}
+
 /// The extension that reqwest reads a response's URL from. Only its builder can make one.
-pub(super) fn url_extension(url: reqwest::Url) -> http::Extensions {
+fn url_extension(url: reqwest::Url) -> http::Extensions {
     http::Response::builder().url(url).extensions_mut().map(std::mem::take).unwrap_or_default()
 }
 

@@ -1,0 +1,7 @@
+//! The Rust SDKs, through the layers, against the simulator on loopback.
+
+#[macro_use]
+mod suite;
+
+mod async_openai;
+mod rig;
