@@ -77,7 +77,7 @@ async fn a_mapped_path_is_read_as_its_dialect() {
 #[tokio::test(start_paused = true)]
 async fn option_headers_count_only_when_trusted() {
     let request = |priority: &str, wait: &str| {
-        let request = Request::post(CHAT).header("X-Tenant", " größe ").header("x-priority", priority);
+        let request = Request::post(CHAT).header("X-Tenant", " größe ".as_bytes()).header("x-priority", priority);
         request.header("x-max-wait-ms", wait).body(Body::from("{}")).unwrap()
     };
     let provider = Scripted::in_turn([Reply::ok()]);

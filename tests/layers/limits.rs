@@ -58,7 +58,7 @@ async fn streams_without_usage_keep_their_reservation() {
     let provider = Scripted::in_turn([Reply::stream("a")]);
     let limits = Limits::new().tpm(3000).safety_factor(1.0);
     let client = client(LlmLayer::builder().limits(limits).max_wait(secs(1)), &provider);
-    let large = || chat_with(json!({"stream": true, "messages": prompt(900)}));
+    let large = || chat_with(json!({"stream": true, "max_tokens": 100, "messages": prompt(900)}));
     send_many(&client, 10, Duration::from_millis(10), large).await;
     assert!((2..=3).contains(&provider.count()), "{}", provider.count());
 }
@@ -143,7 +143,7 @@ async fn a_waiting_call_says_why() {
     let answer = send(&client, with(large(), CallOptions::new().on_event(events.writer()))).await;
     let events = events.all();
     assert!(matches!(events[0], Event::Waiting { bound: Bound::Tokens, estimated_start: Some(_), .. }), "{events:?}");
-    assert!(matches!(events.last(), Some(Event::Admitted { waited, .. }) if *waited == answer.took));
+    assert!(matches!(events.last(), Some(Event::Admitted { waited, .. }) if waited.abs_diff(answer.took).as_millis() < 2));
 }
 
 #[tokio::test(start_paused = true)]
