@@ -1,4 +1,43 @@
 //! Tower layers that keep calls to LLM APIs inside the providers' rate limits.
+//!
+//! [`LlmLayer`] charges each request as its provider will, and sends it when it fits. It retries only what waiting can
+//! fix, and never replays a stream's output. It wraps any `Service<http::Request<B>>` and needs no configuration.
+//!
+//! ```
+//! use tower::{ServiceBuilder, ServiceExt};
+//! use tower_llm_limits::sim::{Fault, Simulator, Vendor};
+//! use tower_llm_limits::{Body, LlmLayer, ResponseExt};
+//!
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! // The simulator stands where your HTTP client would.
+//! let provider = Simulator::builder(Vendor::OpenAi).build();
+//! provider.script([Fault::RateTokens]);
+//! let client = ServiceBuilder::new().layer(LlmLayer::new()).service(provider);
+//!
+//! let chat = Body::from(r#"{"model":"gpt-4.1","messages":[{"role":"user","content":"Hi"}]}"#);
+//! let response = client.oneshot(http::Request::post("https://api.openai.com/v1/chat/completions").body(chat)?).await?;
+//! assert_eq!(response.status(), 200);
+//! assert_eq!(response.call_report().map(|report| report.record().attempt_count), Some(2));
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! # Where to look
+//!
+//! | To | Use |
+//! |---|---|
+//! | Stack the layers yourself, in any order | [`FallbackLayer`], [`ClassifiedRetryLayer`], [`TokenReservationLayer`], [`RateLimitLayer`], [`StreamGuardLayer`], [`CallLayer`] |
+//! | State limits, nest them, or share them between processes | [`Limits`], [`Limiter`] |
+//! | Add a backup provider | [`Route`], [`Contract`] |
+//! | Set one call's tenant, priority or patience | [`CallOptions`] |
+//! | Find out what happened to a call | [`ResponseExt`], [`Refusal`], [`BodyError`], [`Event`] |
+//! | Account for every call | [`LedgerLayer`], [`JsonLines`], [`report`] |
+//! | Pace an SDK that has no HTTP hook | [`Permit`] |
+//! | Read settings from a file | [`Config`] |
+//! | Work out what a quota can carry | [`plan`] |
+//!
+//! The README lists the Cargo features, and the `docs` folder holds the manual.
 
 // No panic on anything a caller, a provider or a store sends.
 #![cfg_attr(not(test), warn(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::unreachable))]
@@ -54,3 +93,22 @@ pub use terms::{
 #[cfg(feature = "bpe-openai")]
 pub use wire::O200k;
 pub use wire::{Dialect, Estimator};
+
+/// Compiles and runs the code blocks of the README and the manual.
+#[cfg(doctest)]
+mod manual {
+    macro_rules! pages {
+        ($($(#[$gate:meta])? $name:ident $path:literal)*) => {$($(#[$gate])? #[doc = include_str!($path)] mod $name {})*};
+    }
+
+    pages! {
+        readme "../README.md"
+        architecture "../docs/architecture.md"
+        estimates "../docs/estimates.md"
+        failures "../docs/failures.md"
+        gateway "../docs/gateway.md"
+        planning "../docs/planning.md"
+        providers "../docs/providers.md"
+        simulator "../docs/simulator.md"
+    }
+}

@@ -21,7 +21,7 @@ use crate::wire::Dialect;
 
 /// An [`LlmLayer`]'s settings in any format that serde reads. An unknown key is an error.
 ///
-/// The keys are listed in the [gateway's manual](crate::manual::gateway).
+/// The keys are listed in `docs/gateway.md`.
 ///
 /// ```
 /// use tower_llm_limits::Config;

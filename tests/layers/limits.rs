@@ -143,7 +143,9 @@ async fn a_waiting_call_says_why() {
     let answer = send(&client, with(large(), CallOptions::new().on_event(events.writer()))).await;
     let events = events.all();
     assert!(matches!(events[0], Event::Waiting { bound: Bound::Tokens, estimated_start: Some(_), .. }), "{events:?}");
-    assert!(matches!(events.last(), Some(Event::Admitted { waited, .. }) if waited.abs_diff(answer.took).as_millis() < 2));
+    assert!(
+        matches!(events.last(), Some(Event::Admitted { waited, .. }) if waited.abs_diff(answer.took).as_millis() < 2)
+    );
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,0 +1,54 @@
+//! Imports run downward, as `docs/architecture.md` says.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+const FLOORS: [&[&str]; 8] = [
+    &["terms"],
+    &["wire", "provider"],
+    &["quota", "route"],
+    &["pool"],
+    &["call"],
+    &["fallback", "retry", "reserve", "limit", "guard", "ledger"],
+    &["stack", "plan"],
+    &["client", "fuzz"],
+];
+const LAYERS: usize = 5;
+
+fn floor(module: &str) -> Option<usize> {
+    FLOORS.iter().position(|modules| modules.contains(&module))
+}
+
+fn sources(path: &Path) -> Vec<PathBuf> {
+    if path.file_stem().is_some_and(|stem| stem == "tests") {
+        return Vec::new();
+    }
+    match fs::read_dir(path) {
+        Ok(entries) => entries.flat_map(|entry| sources(&entry.unwrap().path())).collect(),
+        Err(_) => vec![path.to_owned()],
+    }
+}
+
+fn may_import(module: &str, imported: &str) -> bool {
+    let floors = floor(module).zip(floor(imported));
+    module == imported || floors.is_some_and(|(from, to)| to < from || to == from && from != LAYERS)
+}
+
+#[test]
+fn imports_run_downward_and_the_simulator_stands_apart() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+    let (mut imports, mut wrong) = (0, Vec::new());
+    for file in sources(&root).into_iter().filter(|file| !file.ends_with("src/lib.rs")) {
+        let module = file.strip_prefix(&root).unwrap().iter().next().unwrap().to_str().unwrap();
+        let text = fs::read_to_string(&file).unwrap();
+        let code = text.lines().take_while(|line| *line != "mod tests {").filter(|line| !line.trim().starts_with("//"));
+        for path in code.flat_map(|line| line.split("crate::").skip(1)) {
+            imports += 1;
+            let imported = path.split(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap();
+            if !may_import(module, imported) {
+                wrong.push(format!("{} imports crate::{path}", file.display()));
+            }
+        }
+    }
+    assert!(imports > 100 && wrong.is_empty(), "{wrong:#?}");
+}
