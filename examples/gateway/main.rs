@@ -6,12 +6,15 @@
 //!
 //! `docs/gateway.md` describes the configuration.
 
+mod mistake;
 mod proxy;
 mod settings;
 mod telemetry;
+#[cfg(test)]
+mod tests;
 
 use std::error::Error;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -21,6 +24,7 @@ use tokio::net::{TcpListener, TcpSocket};
 use tower::ServiceBuilder;
 use tower_llm_limits::{JsonLines, LedgerLayer, ReqwestService};
 
+use crate::mistake::Mistake;
 use crate::proxy::Proxy;
 use crate::settings::Settings;
 
@@ -35,27 +39,28 @@ struct Arguments {
 }
 
 fn main() -> ExitCode {
-    telemetry::start_logging();
-    match run(&Arguments::parse()) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("gateway: {error}");
-            ExitCode::FAILURE
-        }
-    }
+    start(&Arguments::parse().config)
 }
 
-fn run(arguments: &Arguments) -> Result<(), Box<dyn Error>> {
-    let in_file = |error: String| format!("{}: {error}", arguments.config.display());
-    let text = std::fs::read_to_string(&arguments.config).map_err(|error| in_file(error.to_string()))?;
-    let settings = Settings::parse(&text).map_err(in_file)?;
+fn start(config: &Path) -> ExitCode {
+    telemetry::start_logging();
+    let outcome = std::fs::read_to_string(config).map_err(|error| error.to_string());
+    let Err(message) = outcome.and_then(|text| run(&text).map_err(|error| mistake::explain(&text, &*error))) else {
+        return ExitCode::SUCCESS;
+    };
+    eprintln!("gateway: {}: {message}", config.display());
+    ExitCode::FAILURE
+}
+
+fn run(config: &str) -> Result<(), Box<dyn Error>> {
+    let settings = Settings::parse(config)?;
     let ledger = settings.ledger.as_ref().map(JsonLines::open).transpose();
-    let ledger = ledger.map_err(|error| in_file(format!("`ledger` cannot be opened: {error}")))?;
+    let ledger = ledger.map_err(|error| Mistake::new("ledger", format!("cannot be opened: {error}")))?;
 
     // Dropping the runtime cancels what is still open, so that those calls reach the ledger before it is flushed.
     let served = tokio::runtime::Runtime::new()?.block_on(serve(settings, ledger.clone()));
     ledger.iter().try_for_each(JsonLines::flush)?;
-    Ok(served.map_err(|error| in_file(error.to_string()))?)
+    served
 }
 
 async fn serve(settings: Settings, ledger: Option<JsonLines>) -> Result<(), Box<dyn Error>> {
@@ -73,18 +78,17 @@ async fn serve(settings: Settings, ledger: Option<JsonLines>) -> Result<(), Box<
     let upstream = ServiceBuilder::new().layer(layers).service(ReqwestService::new(client));
     let app = Proxy::new(upstream, settings.caller_key).router(metrics);
 
-    let listener = listen(settings.listen).map_err(|error| format!("`listen` cannot be used: {error}"))?;
-    let stop = stop_requested()?;
+    let listener =
+        listen(settings.listen).map_err(|error| Mistake::new("listen", format!("cannot be used: {error}")))?;
+    let mut stop_requested = stop_requests()?;
     println!("listening on {}", listener.local_addr()?);
     let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
-    let (stopping, stopped) = tokio::sync::oneshot::channel();
-    let server = axum::serve(listener, app).with_graceful_shutdown(async {
-        stop.await;
-        stopping.send(()).ok();
-    });
+    let (stop_accepting, stopped) = tokio::sync::oneshot::channel();
+    let server = axum::serve(listener, app).with_graceful_shutdown(async { stopped.await.unwrap_or(()) });
     let out_of_patience = async {
-        stopped.await.ok();
-        tokio::time::sleep(DRAIN_TIME).await;
+        stop_requested().await;
+        stop_accepting.send(()).ok();
+        tokio::time::timeout(DRAIN_TIME, stop_requested()).await.ok();
     };
     tokio::select! {
         served = server => served?,
@@ -102,15 +106,15 @@ fn listen(address: std::net::SocketAddr) -> std::io::Result<TcpListener> {
 }
 
 #[cfg(unix)]
-fn stop_requested() -> std::io::Result<impl Future<Output = ()>> {
+fn stop_requests() -> std::io::Result<impl AsyncFnMut()> {
     use tokio::signal::unix::{SignalKind, signal};
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    Ok(async move {
+    Ok(async move || {
         tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
     })
 }
 
 #[cfg(not(unix))]
-fn stop_requested() -> std::io::Result<impl Future<Output = ()>> {
-    Ok(async { drop(tokio::signal::ctrl_c().await) })
+fn stop_requests() -> std::io::Result<impl AsyncFnMut()> {
+    Ok(async || drop(tokio::signal::ctrl_c().await))
 }

@@ -7,8 +7,9 @@ use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
-use http::header::CONNECTION;
+use http::header::{CONNECTION, LOCATION};
 use http::{HeaderMap, Method, StatusCode, Uri};
+use percent_encoding::percent_decode_str;
 use serde_json::json;
 use subtle::ConstantTimeEq;
 use tower::ServiceExt;
@@ -56,8 +57,8 @@ async fn check_caller(State(proxy): State<Proxy>, mut request: Request, next: Ne
     let uri = request.uri();
     let (in_query, others): (Vec<&str>, Vec<&str>) =
         uri.query().into_iter().flat_map(|query| query.split('&')).partition(|pair| pair.starts_with("key="));
-    let offers = in_headers.map(without_scheme).chain(in_query.iter().map(|pair| &pair["key=".len()..]));
-    if !offers.into_iter().any(is_right) {
+    let mut decoded = in_query.iter().map(|pair| percent_decode_str(&pair["key=".len()..]).decode_utf8_lossy());
+    if !in_headers.map(without_scheme).any(is_right) && !decoded.any(|key| is_right(&key)) {
         return error(StatusCode::UNAUTHORIZED, "authentication_error", "this gateway needs its caller key");
     }
     if !in_query.is_empty() {
@@ -86,6 +87,10 @@ async fn forward(State(proxy): State<Proxy>, mut request: Request) -> Response {
         return error(StatusCode::BAD_GATEWAY, "api_error", "the provider could not be reached");
     };
     drop_hop_by_hop(response.headers_mut());
+    if response.status().is_redirection() {
+        // SDKs would follow it, with the prompt and the caller key.
+        response.headers_mut().remove(LOCATION);
+    }
     if let Some(record) = response.call_report().map(|report| report.record()) {
         let headers = response.headers_mut();
         headers.insert("x-llm-limits-attempts", record.attempt_count.into());

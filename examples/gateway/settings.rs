@@ -8,16 +8,20 @@ use toml::Spanned;
 use toml::de::{DeTable, Deserializer};
 use tower_llm_limits::Config;
 
+use crate::mistake::Mistake;
+
 const OWN_KEYS: [&str; 5] = ["listen", "ledger", "environment", "caller_key_env", "allow_anyone"];
 
 #[derive(Deserialize)]
 struct OwnKeys {
+    #[serde(default)]
     listen: String,
     ledger: Option<PathBuf>,
     environment: Option<String>,
     caller_key_env: Option<String>,
     #[serde(default)]
     allow_anyone: bool,
+    #[serde(default)]
     routes: Vec<serde::de::IgnoredAny>,
 }
 
@@ -30,45 +34,38 @@ pub(crate) struct Settings {
 }
 
 impl Settings {
-    pub(crate) fn parse(text: &str) -> Result<Self, String> {
-        let whole = DeTable::parse(text).map_err(|error| explain(text, "", &error))?;
+    pub(crate) fn parse(text: &str) -> Result<Self, Mistake> {
+        let whole = DeTable::parse(text).map_err(|error| Mistake::from_toml("", &error))?;
         let mut for_library = whole.clone();
         for key in OWN_KEYS {
             for_library.get_mut().remove(key);
         }
-        let layers: Config = read(text, for_library)?;
-        let own: OwnKeys = read(text, whole)?;
+        let layers: Config = read(for_library).map_err(|mistake| mistake.also_expecting(&OWN_KEYS))?;
+        let own: OwnKeys = read(whole)?;
         if own.routes.is_empty() {
-            return Err("`routes` needs at least one route".into());
+            return Err(Mistake::new("routes", "needs at least one [[routes]] table"));
         }
 
         let listen = own.listen.trim().to_socket_addrs().ok().and_then(|mut addresses| addresses.next());
-        let listen = listen.ok_or("`listen` must be an address with a port, such as \"127.0.0.1:8080\"")?;
+        let listen = listen
+            .ok_or_else(|| Mistake::new("listen", "must be an address with a port, such as \"127.0.0.1:8080\""))?;
         let caller_key = own.caller_key_env.map(|variable| {
             let key = std::env::var(variable.trim()).map(|key| key.trim().to_owned());
             key.ok()
                 .filter(|key| !key.is_empty())
-                .ok_or("`caller_key_env` names a variable that is not set or is empty")
+                .ok_or_else(|| Mistake::new("caller_key_env", "names a variable that is not set or is empty"))
         });
         let caller_key = caller_key.transpose()?;
-        if !listen.ip().is_loopback() && caller_key.is_none() && !own.allow_anyone {
-            return Err("`listen` is beyond loopback, where anyone could spend your quota: \
-                        set `caller_key_env`, or `allow_anyone = true`"
-                .into());
+        if !listen.ip().to_canonical().is_loopback() && caller_key.is_none() && !own.allow_anyone {
+            let problem = "is beyond loopback, where anyone could spend your quota: \
+                           set `caller_key_env`, or `allow_anyone = true`";
+            return Err(Mistake::new("listen", problem));
         }
         Ok(Self { listen, ledger: own.ledger, environment: own.environment, caller_key, layers })
     }
 }
 
-fn read<'a, T: Deserialize<'a>>(text: &str, table: Spanned<DeTable<'a>>) -> Result<T, String> {
+fn read<'a, T: Deserialize<'a>>(table: Spanned<DeTable<'a>>) -> Result<T, Mistake> {
     serde_path_to_error::deserialize(Deserializer::from(table))
-        .map_err(|error| explain(text, &error.path().to_string(), error.inner()))
-}
-
-/// Names the line, the key and the cause. toml's own message would quote the line, which may hold a password.
-fn explain(text: &str, key: &str, error: &toml::de::Error) -> String {
-    let before = error.span().and_then(|span| text.get(..span.start));
-    let line = before.map(|before| format!("line {}: ", before.matches('\n').count() + 1));
-    let key = (!matches!(key, "" | ".")).then(|| format!("`{key}`: "));
-    format!("{}{}{}", line.unwrap_or_default(), key.unwrap_or_default(), error.message())
+        .map_err(|error| Mistake::from_toml(&error.path().to_string(), error.inner()))
 }

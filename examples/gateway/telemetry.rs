@@ -1,6 +1,7 @@
 //! Logs, and `/metrics` when the gateway is built with the `metrics` feature.
 
 use std::error::Error;
+use std::io::{IsTerminal, stderr};
 
 use axum::Router;
 use tower_llm_limits::{Limiter, Sink};
@@ -11,7 +12,7 @@ use crate::proxy::Proxy;
 /// Warnings go to standard error, unless `RUST_LOG` says otherwise.
 pub(crate) fn start_logging() {
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("warn"));
-    tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).init();
+    tracing_subscriber::fmt().with_env_filter(filter).with_ansi(stderr().is_terminal()).with_writer(stderr).init();
 }
 
 #[cfg(feature = "metrics")]

@@ -1,0 +1,92 @@
+//! Callers that read one stream after another, and sometimes hang up.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use fastrand::Rng;
+use memchr::memmem;
+use serde_json::json;
+use tokio::time::{Instant, sleep, timeout_at};
+
+const RAMP_MS: u64 = 20_000;
+/// A call that is dropped before the gateway has read it cannot be in the ledger, so each gets this long.
+const SHORTEST_CALL: Duration = Duration::from_secs(2);
+
+/// How a call ended, as its caller saw it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Ending {
+    Complete,
+    /// An error status, or a stream that held an error and nothing else.
+    Error,
+    Broken,
+    HungUp,
+    /// The stream ended normally, without its last event or an error.
+    SilentlyCut,
+    NoResponse,
+}
+
+pub(crate) struct Callers {
+    client: reqwest::Client,
+    url: String,
+    end: Instant,
+    calls: AtomicU64,
+    /// Each open stream holds a clone.
+    streams: Arc<()>,
+}
+
+impl Callers {
+    pub(crate) fn new(gateway: &str, end: Instant) -> reqwest::Result<Self> {
+        let (client, url) = (reqwest::Client::builder().no_proxy().build()?, format!("{gateway}/v1/chat/completions"));
+        Ok(Self { client, url, end, calls: AtomicU64::new(0), streams: Arc::default() })
+    }
+
+    pub(crate) fn open_streams(&self) -> u64 {
+        Arc::strong_count(&self.streams) as u64 - 1
+    }
+
+    /// Returns each call's name, which is its workload in the ledger, and its ending.
+    pub(crate) async fn keep_calling(self: Arc<Self>, mut random: Rng) -> Vec<(String, Ending)> {
+        sleep(Duration::from_millis(random.u64(..RAMP_MS))).await;
+        let mut calls = Vec::new();
+        while Instant::now() + SHORTEST_CALL < self.end {
+            let name = format!("call-{}", self.calls.fetch_add(1, Relaxed));
+            let hang_up = match random.u8(..10) {
+                0 => Instant::now() + SHORTEST_CALL + Duration::from_millis(random.u64(..3_000)),
+                1 | 2 => Instant::now() + SHORTEST_CALL + Duration::from_millis(random.u64(..60_000)),
+                _ => self.end,
+            };
+            let ending = timeout_at(hang_up.min(self.end), self.call(&name, &mut random)).await;
+            calls.push((name, ending.unwrap_or(Ending::HungUp)));
+            sleep(Duration::from_millis(random.u64(..500))).await;
+        }
+        calls
+    }
+
+    async fn call(&self, name: &str, random: &mut Rng) -> Ending {
+        let prompt = format!("{name} {}", "the cat sat here ".repeat(random.usize(10..500)));
+        let body = json!({
+            "model": format!("model-{}", random.u8(..8)),
+            "messages": [{"role": "user", "content": prompt}],
+            "stream": true,
+            "stream_options": {"include_usage": random.bool()},
+        });
+        let request = self.client.post(&self.url).json(&body).header("x-workload", name);
+        let request = request.header("x-tenant", format!("tenant-{}", random.u8(..200)));
+        let request = request.header("x-priority", ["high", "normal", "low"][random.usize(..3)]);
+        let Ok(mut response) = request.send().await else { return Ending::NoResponse };
+        if !response.status().is_success() {
+            return Ending::Error;
+        }
+        let (_open, mut text) = (self.streams.clone(), Vec::new());
+        loop {
+            match response.chunk().await {
+                Ok(Some(chunk)) => text.extend(chunk),
+                Ok(None) if memmem::find(&text, b"\"error\"").is_some() => return Ending::Error,
+                Ok(None) if text.trim_ascii_end().ends_with(b"[DONE]") => return Ending::Complete,
+                Ok(None) => return Ending::SilentlyCut,
+                Err(_) => return Ending::Broken,
+            }
+        }
+    }
+}
