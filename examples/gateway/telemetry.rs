@@ -41,7 +41,9 @@ impl Exporter {
     pub(crate) fn route(self, limiter: Limiter) -> Router<Proxy> {
         let Self(metrics, handle) = self;
         let render = move || {
-            metrics.observe(&limiter.snapshot());
+            let snapshot = limiter.snapshot();
+            metrics.observe(&snapshot);
+            metrics::gauge!("llm_in_flight").set(snapshot.in_flight() as f64);
             std::future::ready(handle.render())
         };
         Router::new().route("/metrics", axum::routing::get(render))
