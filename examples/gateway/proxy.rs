@@ -7,7 +7,7 @@ use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
-use http::header::{CONNECTION, LOCATION};
+use http::header::{CONNECTION, HOST, LOCATION};
 use http::{HeaderMap, Method, StatusCode, Uri};
 use percent_encoding::percent_decode_str;
 use serde_json::json;
@@ -80,6 +80,7 @@ async fn forward(State(proxy): State<Proxy>, mut request: Request) -> Response {
     };
     // With no origin of its own, a request can go only to a configured route.
     *request.uri_mut() = Uri::from(path);
+    request.headers_mut().remove(HOST);
     request.extensions_mut().clear();
     drop_hop_by_hop(request.headers_mut());
 
