@@ -41,7 +41,7 @@ struct Args {
     /// Limit on tokens a day
     #[arg(long)]
     tpd: Option<f64>,
-    /// Share of each limit to use [default: 0.9]
+    /// Share of each per-minute limit to use [default: 0.9]
     #[arg(long)]
     safety: Option<f64>,
     /// Tokens charged for a request, in place of --input and --output

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::terms::Bound;
 
-/// What a quota allows. A figure is `None` when its inputs were not given. Every figure includes the safety factor.
+/// What a quota allows. A figure is `None` when its inputs were not given.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Plan {

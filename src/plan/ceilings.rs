@@ -57,15 +57,16 @@ impl Quota {
     /// `None` if no limit applies to such a request.
     pub(super) fn ceilings(&self, safety: f64, charge: &Charge, latency_minutes: f64) -> Option<Ceilings> {
         let ceiling = |limit: Option<f64>, each: f64, bound| {
-            limit.filter(|_| each > 0.0).map(|limit| (tidy(limit * safety / each), bound))
+            limit.filter(|_| each > 0.0).map(|limit| (tidy(limit / each), bound))
         };
+        let safe = |limit: Option<f64>| limit.map(|limit| limit * safety);
         // Tokens that will be refunded are still out of use while their call is in flight.
         let held = charge.refunded * latency_minutes.min(1.0);
-        let requests = ceiling(self.rpm, 1.0, Bound::Requests);
+        let requests = ceiling(safe(self.rpm), 1.0, Bound::Requests);
         let tokens = lowest([
-            ceiling(self.tpm, charge.total + held, Bound::Tokens),
-            ceiling(self.itpm, charge.input, Bound::InputTokens),
-            ceiling(self.otpm, charge.output, Bound::OutputTokens),
+            ceiling(safe(self.tpm), charge.total + held, Bound::Tokens),
+            ceiling(safe(self.itpm), charge.input, Bound::InputTokens),
+            ceiling(safe(self.otpm), charge.output, Bound::OutputTokens),
         ]);
         let daily =
             lowest([ceiling(self.rpd, 1.0, Bound::DailyRequests), ceiling(self.tpd, charge.total, Bound::DailyTokens)]);

@@ -77,7 +77,7 @@ impl Planner {
         rpd(f64) => quota.rpd;
         /// The limit on tokens a day.
         tpd(f64) => quota.tpd;
-        /// The share of each limit to use, above 0 and at most 1. The default is 0.9.
+        /// The share of each per-minute limit to use, above 0 and at most 1. The default is 0.9.
         safety(f64) => safety;
         /// What one request is charged, if that is already known.
         tokens(f64) => tokens;

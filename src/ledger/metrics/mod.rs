@@ -2,6 +2,7 @@
 
 mod labels;
 mod names;
+mod queues;
 #[cfg(test)]
 mod tests;
 
@@ -11,7 +12,9 @@ use std::sync::{Arc, Mutex};
 use metrics::{Label, counter, histogram};
 
 use self::labels::{Caps, LabelSets, Names};
+use self::queues::Queues;
 use super::{Entry, Mark, Sink};
+use crate::pool::Snapshot;
 use crate::terms::{FailureClass, FinalStatus, Record, lock};
 
 /// Turns ledger entries into counters and histograms for whichever [`metrics`] recorder is installed.
@@ -33,13 +36,14 @@ use crate::terms::{FailureClass, FinalStatus, Record, lock};
 pub struct Metrics {
     caps: Caps,
     sets: Arc<Mutex<LabelSets>>,
+    queues: Arc<Mutex<Queues>>,
 }
 
 impl Metrics {
     /// Describes the metrics to the recorder, so install that first.
     pub fn new() -> Self {
         names::describe();
-        Self { caps: Caps { values: 100, sets: 1000 }, sets: Arc::default() }
+        Self { caps: Caps { values: 100, sets: 1000 }, sets: Arc::default(), queues: Arc::default() }
     }
 
     /// How many values each label may take, in place of 100.
@@ -54,6 +58,13 @@ impl Metrics {
     pub fn max_label_sets(mut self, sets: usize) -> Self {
         self.caps.sets = sets;
         self
+    }
+
+    /// Sets the gauges for each pool's queue depth and oldest age. Call it before each scrape, or on a timer.
+    ///
+    /// A pool that has gone since the last snapshot reads zero, so give each limiter a `Metrics` of its own.
+    pub fn observe(&self, snapshot: &Snapshot) {
+        lock(&self.queues).publish(snapshot, self.caps);
     }
 
     fn labels(&self, names: Names<'_>) -> Vec<Label> {

@@ -29,6 +29,8 @@ declare! {
     describe_counter COST = "llm_cost_nanos_total", "Cost, in billionths of the price's currency.";
     describe_counter MARKS = "llm_marks_total", "Results that the caller judged, by verdict.";
     describe_counter DROPPED = "llm_ledger_dropped_total", "Ledger entries lost to a full queue or a failed write.";
+    describe_gauge QUEUE_DEPTH = "llm_queue_depth", "Calls waiting for capacity.";
+    describe_gauge QUEUE_OLDEST_AGE = "llm_queue_oldest_age_seconds", "How long the oldest waiting call has waited.";
     describe_histogram ATTEMPTS_PER_SUCCESS = "llm_attempts_per_success", "Attempts that a successful call took.";
     describe_histogram QUEUE_WAIT = "llm_queue_wait_seconds", "Time a call waited for capacity.";
     describe_histogram RETRY_WAIT = "llm_retry_wait_seconds", "Time a call spent backing off.";

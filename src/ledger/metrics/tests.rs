@@ -1,9 +1,13 @@
+use std::time::Duration;
+
+use futures_util::FutureExt;
 use metrics_exporter_prometheus::PrometheusBuilder;
 
 use super::*;
 use crate::ledger::JsonLines;
 use crate::ledger::entry::tests::fallen_back;
 use crate::terms::{AttemptRecord, RefusalReason};
+use crate::{Limiter, Limits, PermitRequest, Provider};
 
 struct Scrape(String);
 
@@ -97,4 +101,34 @@ fn marks_and_dropped_lines_are_counted() {
     });
     assert_eq!(scrape.series(names::MARKS, r#"workload="chat",verdict="rejected""#), [1.0]);
     assert_eq!(scrape.series(names::DROPPED, ""), [1.0]);
+}
+
+#[test]
+fn the_manual_lists_every_metric_and_the_alerts_use_no_other() {
+    let manual = include_str!("../../../docs/metrics.md");
+    for name in names::ALL {
+        assert!(manual.contains(&format!("`{name}`")), "{name}");
+    }
+    let words = include_str!("../../../docs/alerts.yml").split(|c: char| !(c.is_alphanumeric() || "_:".contains(c)));
+    let used: Vec<_> = words.filter(|word| word.starts_with("llm_")).collect();
+    assert!(!used.is_empty() && used.iter().all(|name| names::ALL.contains(name)), "{used:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn queue_gauges_follow_the_limiter_and_return_to_zero_when_a_pool_goes() {
+    let limiter = Limiter::new(Limits::new().concurrency(1));
+    let acquire = || Box::pin(limiter.acquire(PermitRequest::new(Provider::openai(), "m").route("primary")));
+    let _in_flight = acquire().await.unwrap();
+    let mut waiting = [acquire(), acquire()];
+    assert!(waiting.iter_mut().all(|call| call.now_or_never().is_none()));
+    tokio::time::advance(Duration::from_secs(7)).await;
+
+    let metrics = Metrics::new();
+    let gauges = |snapshot| {
+        let scrape = Scrape::after(|| metrics.observe(&snapshot));
+        let labels = r#"provider="openai",route="primary",environment="",model="m""#;
+        [names::QUEUE_DEPTH, names::QUEUE_OLDEST_AGE].map(|name| scrape.series(name, labels))
+    };
+    assert_eq!(gauges(limiter.snapshot()), [[2.0], [7.0]]);
+    assert_eq!(gauges(Limiter::new(Limits::new()).snapshot()), [[0.0], [0.0]]);
 }
