@@ -7,7 +7,7 @@ use metrics::{Label, gauge};
 
 use super::labels::{Caps, LabelSets};
 use super::names;
-use crate::pool::Snapshot;
+use crate::quota::Snapshot;
 
 #[derive(Default)]
 pub(super) struct Queues {
