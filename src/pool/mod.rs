@@ -6,6 +6,8 @@ mod grant;
 mod limiter;
 mod permit;
 mod shared;
+#[cfg(test)]
+mod tests;
 
 pub use builder::LimiterBuilder;
 pub(crate) use grant::Grant;

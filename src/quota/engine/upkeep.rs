@@ -95,6 +95,12 @@ impl Engine {
         self.timers.remove(&(nest.wake_at.to_bits(), Node::Nest(id)));
     }
 
+    /// How many pools and nests are in memory.
+    #[cfg(test)]
+    pub(crate) fn tracked(&self) -> usize {
+        self.pools.len() + self.nests.len()
+    }
+
     pub(crate) fn snapshot(&mut self, now: Secs) -> Snapshot {
         let mut oldest: HashMap<PoolId, Secs> = HashMap::new();
         for waiting in self.waiters.iter().filter_map(|(_, (waiting, _))| waiting.as_deref()) {

@@ -1,0 +1,113 @@
+//! Sustained overload against the provider simulator.
+
+use std::time::SystemTime;
+
+use bytes::Bytes;
+use fastrand::Rng;
+use http_body_util::{BodyExt, Full};
+use tower::ServiceExt;
+
+use super::*;
+use crate::pool::Target;
+use crate::sim::{Simulator, SimulatorBuilder, Vendor};
+use crate::terms::{Correction, InputEstimate};
+use crate::wire::{Dialect, judge_response, read_request};
+
+const TPM: u64 = 600_000;
+const PROSE: &str = "Please read the notes from this week and tell me in a few lines what was done and what is left. ";
+
+fn log_normal(rng: &mut Rng, median: f64) -> usize {
+    let normal = (-2.0 * (1.0 - rng.f64()).ln()).sqrt() * (std::f64::consts::TAU * rng.f64()).cos();
+    (median * (0.9 * normal).exp()).clamp(16.0, 100_000.0) as usize
+}
+
+fn request(vendor: Vendor, rng: &mut Rng) -> (&'static str, String) {
+    let (bytes, cap) = (4 * log_normal(rng, 1000.0), log_normal(rng, 1500.0));
+    let prompt = &format!("Job {}. {}", rng.u32(..), PROSE.repeat(bytes / PROSE.len() + 1))[..bytes];
+    let chat = format!(r#"{{"model":"m","max_tokens":{cap},"messages":[{{"role":"user","content":"{prompt}"}}]}}"#);
+    match vendor {
+        Vendor::Anthropic => ("/v1/messages", chat),
+        Vendor::Gemini => {
+            ("/v1beta/models/m:generateContent", format!(r#"{{"contents":[{{"parts":[{{"text":"{prompt}"}}]}}]}}"#))
+        }
+        _ => ("/v1/chat/completions", chat),
+    }
+}
+
+#[derive(Clone)]
+struct Caller {
+    vendor: Vendor,
+    limiter: Limiter,
+    simulator: Simulator,
+    target: Arc<Target>,
+    correction: Arc<Correction>,
+}
+
+impl Caller {
+    async fn keep_calling(self, mut rng: Rng) {
+        loop {
+            let (path, body) = request(self.vendor, &mut rng);
+            let (dialect, provider) = (Dialect::of_path(path), &self.target.provider);
+            let facts = Arc::new(read_request(dialect, path, body.as_bytes()));
+            let raw = facts.input_tokens;
+            let input = InputEstimate { raw, correction: Some(self.correction.clone()), stated: false };
+            let ask = Ask { target: self.target.clone(), facts, input, ..costing(1).within(30.0) };
+            let Ok(mut grant) = self.limiter.admit(ask).await else {
+                sleep(secs(1.0)).await;
+                continue;
+            };
+            grant.sent();
+            let request = http::Request::post(path).body(Full::new(Bytes::from(body))).unwrap();
+            let (head, body) = self.simulator.clone().oneshot(request).await.unwrap().into_parts();
+            let (body, now) = (body.collect().await.unwrap().to_bytes(), SystemTime::now());
+            let judged = judge_response(provider, dialect, head.status, &head.headers, &body, now);
+            grant.answered(&provider.readings(&head.headers, now), judged.failure.as_ref());
+            judged.usage.and_then(|usage| usage.input).inspect(|input| self.correction.observe(raw, *input));
+            grant.settle(judged.usage, 0);
+        }
+    }
+}
+
+fn account(vendor: Vendor, seed: u64) -> SimulatorBuilder {
+    let limited = Simulator::builder(vendor).seed(seed).rpm(3600).tpm(TPM);
+    limited.latency(secs(0.4), 0.0).tokens_per_second(80.0).output_tokens(400, 0.9)
+}
+
+/// The percentages of the quota that was used, and of attempts that were throttled.
+async fn overload(vendor: Vendor, account: SimulatorBuilder, limits: Limits, callers: u64, minutes: u32) -> (f64, f64) {
+    let provider = match vendor {
+        Vendor::OpenAi => Provider::openai(),
+        Vendor::Azure => Provider::azure(),
+        Vendor::Anthropic => Provider::anthropic(),
+        Vendor::Gemini => Provider::gemini(),
+        _ => Provider::generic(),
+    };
+    let (simulator, target) = (account.build(), call(provider, 1, 1).target);
+    let caller = Caller { vendor, limiter: limiter(limits), simulator, target, correction: Arc::default() };
+    let tasks: Vec<_> = (0..callers).map(|seed| tokio::spawn(caller.clone().keep_calling(Rng::with_seed(seed)))).collect();
+    sleep(MINUTE * minutes - secs(0.001)).await;
+    tasks.iter().for_each(JoinHandle::abort);
+    let report = caller.simulator.report();
+    (100.0 * report.quota_use().unwrap(), 100.0 * report.throttled() as f64 / report.attempts() as f64)
+}
+
+#[tokio::test(start_paused = true)]
+#[ignore]
+async fn tune() {
+    let only = std::env::var("ONLY").unwrap_or_default();
+    for (name, vendor, callers) in [("openai", Vendor::OpenAi, 60), ("ant-in", Vendor::Anthropic, 115), ("ant-out", Vendor::Anthropic, 65), ("azure", Vendor::Azure, 45), ("gemini", Vendor::Gemini, 115), ("hidden", Vendor::OpenAi, 40), ("silent", Vendor::Silent, 85)] {
+        if !only.is_empty() && !only.contains(name) { continue; }
+        for stated in [true, false] {
+            let mut line = format!("{name} stated={stated}");
+            for seed in 1..=2 {
+                let mut account = account(vendor, seed);
+                let mut limits = Limits::new().rpm(3600).tpm(TPM);
+                if name.starts_with("ant") { let o = if name == "ant-in" { TPM } else { TPM / 5 }; account = account.otpm(o); limits = Limits::new().rpm(3600).itpm(TPM).otpm(o); }
+                if name == "hidden" { account = account.hidden_consumer(0.1, 0.6, secs(180.0)); }
+                let (u, t) = overload(vendor, account, if stated { limits } else { Limits::new() }, callers + seed, 30).await;
+                line += &format!(" | {u:.1} {t:.2}");
+            }
+            println!("{line}");
+        }
+    }
+}
