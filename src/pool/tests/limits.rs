@@ -40,7 +40,8 @@ fn the_nominal_charge_follows_the_documents_and_needs_no_cap() {
 #[tokio::test(start_paused = true)]
 async fn check_and_charge_are_one_step_over_all_limits() {
     let limiter = limiter(Limits::new().tpm(5000).rpd(100));
-    let admitted = (0..20).filter_map(|_| limiter.at_once(costing(1000)).ok()).map(|mut grant| grant.answered(&[], None));
+    let admitted =
+        (0..20).filter_map(|_| limiter.at_once(costing(1000)).ok()).map(|mut grant| grant.answered(&[], None));
     assert_eq!(admitted.count(), 5);
     assert_eq!(limiter.available(Bound::DailyRequests), 95.0);
 }
@@ -49,7 +50,10 @@ async fn check_and_charge_are_one_step_over_all_limits() {
 async fn the_default_safety_factor_scales_rates_but_not_slots() {
     let limiter = Limiter::new(Limits::new().tpm(6000).concurrency(2));
     let open = [limiter.open(costing(2700)), limiter.open(costing(2700))];
-    assert_eq!(limiter.at_once(Ask { facts: Arc::default(), ..costing(1) }.on("m")).unwrap_err().bound(), Some(Bound::Concurrency));
+    assert_eq!(
+        limiter.at_once(Ask { facts: Arc::default(), ..costing(1) }.on("m")).unwrap_err().bound(),
+        Some(Bound::Concurrency)
+    );
     drop(open);
     assert_near(limiter.wait_of(costing(900)).await, 10.0, 0.01);
 }
@@ -90,7 +94,10 @@ async fn never_is_told_apart_from_later() {
     // Above what the safety factor allows, so it goes on debt.
     drop(limiter.open(costing(6000)));
     let later = limiter.admit(costing(3000).within(5.0)).now_or_never().unwrap().unwrap_err();
-    assert_eq!((later.reason, later.bound, later.scope), (RefusalReason::WaitTooLong, Some(Bound::Tokens), Some(Scope::Pool)));
+    assert_eq!(
+        (later.reason, later.bound, later.scope),
+        (RefusalReason::WaitTooLong, Some(Bound::Tokens), Some(Scope::Pool))
+    );
     assert_near(later.retry_after.unwrap().as_secs_f64(), 40.0, 0.01);
     assert_eq!(later.excess_tokens, Some(3150));
 }

@@ -68,7 +68,13 @@ fn used(input: u64, output: u64) -> Option<Usage> {
 }
 
 fn tokens_left(limit: u64, remaining: u64) -> [Reading; 1] {
-    [Reading { meter: Meter::Tokens, limit: Some(limit), remaining: Some(remaining), reset: None, window: Some(MINUTE) }]
+    [Reading {
+        meter: Meter::Tokens,
+        limit: Some(limit),
+        remaining: Some(remaining),
+        reset: None,
+        window: Some(MINUTE),
+    }]
 }
 
 fn hinted(class: FailureClass, seconds: f64) -> Failure {

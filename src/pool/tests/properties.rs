@@ -133,7 +133,10 @@ async fn no_more_is_admitted_than_burst_plus_rate_times_time() {
             assert!(most_open(&pool) <= SLOTS, "seed {seed}");
         }
         let tenant = only(&sent, |call| call.tenant == 0);
-        assert!(worst_excess(&tenant, |call| call.tokens, |span| TENANT_TPM * (1.0 + span / 60.0)) < 1.0, "seed {seed}");
+        assert!(
+            worst_excess(&tenant, |call| call.tokens, |span| TENANT_TPM * (1.0 + span / 60.0)) < 1.0,
+            "seed {seed}"
+        );
         assert!(most_open(&tenant) <= TENANT_SLOTS, "seed {seed}");
     }
 }

@@ -54,8 +54,8 @@ async fn a_stream_of_new_tenants_does_not_starve_an_old_one() {
 #[tokio::test(start_paused = true)]
 async fn small_calls_do_not_starve_a_large_one_in_any_scope() {
     let nested = Limiter::builder().account(Limits::new().tpm(6000)).build().unwrap();
-    drop(nested.open(costing(6000)));
-    for (limiter, other_model) in [(spent(Limiter::builder()), "m"), (nested, "other")] {
+    for (limiter, other_model) in [(limiter(Limits::new().tpm(6000)), "m"), (nested, "other")] {
+        drop(limiter.open(costing(6000)));
         let large = limiter.start(costing(3000), 0.0);
         for _ in 0..100 {
             sleep(secs(0.5)).await;
@@ -160,7 +160,8 @@ async fn listeners_hear_why_and_how_long_and_may_take_a_snapshot() {
     let limiter = spent(Limiter::builder());
     let (heard, observer) = (Arc::new(Mutex::new(Vec::new())), limiter.clone());
     let log = heard.clone();
-    let listener = Listener::new(move |event| log.lock().unwrap().push((event.clone(), observer.snapshot().queue_depth())));
+    let listener =
+        Listener::new(move |event| log.lock().unwrap().push((event.clone(), observer.snapshot().queue_depth())));
     let waiter = limiter.start(Ask { listener: Some(listener), ..costing(400) }, 0.0);
     sleep(secs(3.0)).await;
     assert_eq!(limiter.snapshot().oldest_age(), Some(secs(3.0)));

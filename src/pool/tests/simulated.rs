@@ -13,7 +13,7 @@ use crate::sim::{Simulator, SimulatorBuilder, Vendor};
 use crate::terms::{Correction, InputEstimate};
 use crate::wire::{Dialect, judge_response, read_request};
 
-const TPM: u64 = 600_000;
+const TPM: u64 = 200_000;
 const PROSE: &str = "Please read the notes from this week and tell me in a few lines what was done and what is left. ";
 
 fn log_normal(rng: &mut Rng, median: f64) -> usize {
@@ -84,7 +84,8 @@ async fn overload(vendor: Vendor, account: SimulatorBuilder, limits: Limits, cal
     };
     let (simulator, target) = (account.build(), call(provider, 1, 1).target);
     let caller = Caller { vendor, limiter: limiter(limits), simulator, target, correction: Arc::default() };
-    let tasks: Vec<_> = (0..callers).map(|seed| tokio::spawn(caller.clone().keep_calling(Rng::with_seed(seed)))).collect();
+    let tasks: Vec<_> =
+        (0..callers).map(|seed| tokio::spawn(caller.clone().keep_calling(Rng::with_seed(seed)))).collect();
     sleep(MINUTE * minutes - secs(0.001)).await;
     tasks.iter().for_each(JoinHandle::abort);
     let report = caller.simulator.report();
@@ -92,22 +93,34 @@ async fn overload(vendor: Vendor, account: SimulatorBuilder, limits: Limits, cal
 }
 
 #[tokio::test(start_paused = true)]
-#[ignore]
-async fn tune() {
-    let only = std::env::var("ONLY").unwrap_or_default();
-    for (name, vendor, callers) in [("openai", Vendor::OpenAi, 60), ("ant-in", Vendor::Anthropic, 115), ("ant-out", Vendor::Anthropic, 65), ("azure", Vendor::Azure, 45), ("gemini", Vendor::Gemini, 115), ("hidden", Vendor::OpenAi, 40), ("silent", Vendor::Silent, 85)] {
-        if !only.is_empty() && !only.contains(name) { continue; }
-        for stated in [true, false] {
-            let mut line = format!("{name} stated={stated}");
-            for seed in 1..=2 {
-                let mut account = account(vendor, seed);
-                let mut limits = Limits::new().rpm(3600).tpm(TPM);
-                if name.starts_with("ant") { let o = if name == "ant-in" { TPM } else { TPM / 5 }; account = account.otpm(o); limits = Limits::new().rpm(3600).itpm(TPM).otpm(o); }
-                if name == "hidden" { account = account.hidden_consumer(0.1, 0.6, secs(180.0)); }
-                let (u, t) = overload(vendor, account, if stated { limits } else { Limits::new() }, callers + seed, 30).await;
-                line += &format!(" | {u:.1} {t:.2}");
-            }
-            println!("{line}");
-        }
+async fn learned_buckets_are_used_up_without_throttles() {
+    for (vendor, account) in
+        [(Vendor::OpenAi, account(Vendor::OpenAi, 1)), (Vendor::Anthropic, account(Vendor::Anthropic, 1).otpm(TPM / 5))]
+    {
+        let (used, throttled) = overload(vendor, account, Limits::new(), 40, 5).await;
+        assert!(used > 90.0 && throttled == 0.0, "{vendor:?}: {used}% used, {throttled}% throttled");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn counted_minutes_are_used_up_without_throttles() {
+    for vendor in [Vendor::Azure, Vendor::Gemini] {
+        let (used, throttled) = overload(vendor, account(vendor, 1), Limits::new().tpm(TPM), 40, 4).await;
+        // Azure's allowance counts the two minutes that the run only touches.
+        let least = if vendor == Vendor::Azure { 75.0 } else { 93.0 };
+        assert!(used > least && throttled == 0.0, "{vendor:?}: {used}% used, {throttled}% throttled");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn room_is_left_for_another_consumer() {
+    let shared = account(Vendor::OpenAi, 1).hidden_consumer(0.3, 0.6, 2 * MINUTE);
+    let (used, throttled) = overload(Vendor::OpenAi, shared, Limits::new(), 15, 10).await;
+    assert!(used > 95.0 && throttled < 1.5, "{used}% used, {throttled}% throttled");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_limit_that_nobody_states_is_found() {
+    let (used, throttled) = overload(Vendor::Silent, account(Vendor::Silent, 1), Limits::new(), 40, 10).await;
+    assert!(used > 85.0 && throttled < 3.0, "{used}% used, {throttled}% throttled");
 }

@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 
 use super::{Engine, NestId, Node, PoolId};
-use crate::quota::{PoolSnapshot, Secs, Settings, Snapshot, duration};
+use crate::quota::budget::Stamp;
+use crate::quota::cost::Cost;
+use crate::quota::{Ask, PoolSnapshot, Secs, Settings, Snapshot, duration};
 
 const SWEEP_EVERY: Secs = 30.0;
 /// An idle pool keeps what it has learned for this long, unless there are too many.
@@ -27,6 +29,20 @@ impl Engine {
             self.nests[nest].retune(now, &limits.unwrap_or_default(), self.share);
             self.stir(now, Node::Nest(nest));
         }
+    }
+
+    /// Gives this process only a part of every budget, while others use the rest. The mirrors stay whole.
+    pub(crate) fn set_share(&mut self, now: Secs, share: f64) {
+        if share != self.share && share > 0.0 && share <= 1.0 {
+            self.share = share;
+            self.configure(now, |_| ());
+        }
+    }
+
+    /// Sibling processes have sent `cost` to the pool of `ask`, so the mirrors must not take it for an outsider's.
+    pub(crate) fn count_sibling_sends(&mut self, now: Secs, ask: &Ask, cost: Cost) {
+        let (pool, stamp) = (self.pool_for(now, ask), Stamp { at: now, turn: self.next_turn() });
+        self.pools[pool].meters.count_send(stamp, cost);
     }
 
     /// Like [`Self::configure`] for an edit that concerns one tenant, in a time that does not depend on the others.
