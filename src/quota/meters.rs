@@ -8,7 +8,7 @@ use super::mirror::{Mirror, Sighting};
 use super::pricing::{Pricing, Quote};
 use super::sends::Sends;
 use super::window::SPAN;
-use super::{DAY, LimitSnapshot, LimitSource, Limits, MINUTE, Secs};
+use super::{Ask, DAY, LimitSnapshot, LimitSource, Limits, MINUTE, Secs};
 use crate::provider::{ChargeRule, Counting, Refill};
 use crate::terms::{Failure, FailureClass, Reading, Scope};
 use crate::wire::RequestFacts;
@@ -79,6 +79,10 @@ impl Meters {
         self.budget.retune(now, &plan, Some(&self.sends));
         self.plan_is_stale = false;
         plan
+    }
+
+    pub(super) fn quote(&self, now: Secs, ask: &Ask) -> Quote {
+        self.pricing.quote(now, ask, self.budget.in_flight)
     }
 
     pub(super) fn block(&mut self, now: Secs, cost: Cost) -> Option<Block> {

@@ -14,8 +14,10 @@ use super::{MINUTE, Secs};
 const FADE: Secs = 5.0;
 /// With no newer reading, another consumer is taken to have stopped after this time.
 const OUTSIDER_LASTS: Secs = 60.0;
-/// This much of another consumer's rate is added to the margin.
-const OUTSIDER_MARGIN: Secs = 3.0;
+/// This much of another consumer's peak rate is added to the margin. A margin costs quota once, not for as long as it
+/// is kept, so it can outlast a lull.
+const OUTSIDER_MARGIN: Secs = 5.0;
+const PEAK_FADE: Secs = 120.0;
 const MOST_FOR_OUTSIDERS: f64 = 0.9;
 
 /// The bounds that a reading puts on the level just after its call was charged.
@@ -47,13 +49,14 @@ pub(super) struct Mirror {
     /// Fading sums of the drain that our sends do not explain, and of the time that it was measured over.
     unexplained: f64,
     watched: Secs,
+    outside_peak: f64,
 }
 
 impl Mirror {
     pub(super) fn new(now: Secs, unit: Unit, window: Secs, limit: f64, rounding: f64, past: &Sends) -> Self {
         let mut own = Bucket::full(limit / window, limit, now - past.age(now));
         past.replay(unit).for_each(|(at, sent)| own.take(at, sent, 0));
-        Self { unit, window, rounding, own, anchor: None, unexplained: 0.0, watched: 0.0 }
+        Self { unit, window, rounding, own, anchor: None, unexplained: 0.0, watched: 0.0, outside_peak: 0.0 }
     }
 
     pub(super) fn kind(&self) -> Kind {
@@ -91,7 +94,8 @@ impl Mirror {
         let margin = (MARGIN * rate).min(0.1 * self.limit()) + self.rounding / 2.0;
         let mut wait = self.own.wait(now, 0.0, amount + margin);
         if let Some(anchor) = self.anchor {
-            let wanted = (amount + margin + OUTSIDER_MARGIN * outside).min(self.limit());
+            let wanted =
+                (amount + margin + OUTSIDER_MARGIN.min(self.window / 10.0) * self.outside_peak).min(self.limit());
             let short = wanted - self.line(anchor, now, total, outside);
             let shared_for = (anchor.stamp.at + OUTSIDER_LASTS - now).max(0.0);
             wait = wait.max((short / (rate - outside)).min((short + outside * shared_for) / rate));
@@ -139,6 +143,7 @@ impl Mirror {
         let fade = (-elapsed / FADE).exp();
         self.unexplained = self.unexplained * fade + drain;
         self.watched = self.watched * fade + elapsed;
+        self.outside_peak = (self.outside_peak * (-elapsed / PEAK_FADE).exp()).max(self.outside_rate());
         self.anchor = Some(Anchor { stamp, total, level });
     }
 }

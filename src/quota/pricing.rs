@@ -12,6 +12,7 @@ use crate::wire::{Dialect, RequestFacts};
 
 const CACHE_LIFE: Secs = 300.0;
 const MOST_PREFIXES: usize = 4096;
+const LONG_OUTPUT: f64 = 4096.0;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Quote {
@@ -67,7 +68,7 @@ impl Pricing {
         if self.counting.cache_reads_are_free { (input - cached).max(0.0) } else { input }
     }
 
-    pub(super) fn quote(&self, now: Secs, ask: &Ask) -> Quote {
+    pub(super) fn quote(&self, now: Secs, ask: &Ask, in_flight: u64) -> Quote {
         let facts = &*ask.facts;
         if !facts.priced {
             return Quote { reserve: Cost::REQUEST, likely: Cost::REQUEST, least: Cost::REQUEST, ..Quote::default() };
@@ -82,7 +83,11 @@ impl Pricing {
         let copies = facts.copies.max(1) as f64;
         let capped = |output: f64| (output * copies).min(size.cap.unwrap_or(f64::INFINITY));
         let (median, high) = match self.samples.typical(&ask.workload, &facts.model) {
-            Some(typical) => (capped(typical.median), capped(typical.high.max(1.0))),
+            Some(typical) => {
+                // Short answers end first, so early samples run low while many calls are still under way.
+                let doubt = (in_flight as f64 / (in_flight as f64 + typical.calls)).powi(2);
+                (capped(typical.median), capped((typical.high + doubt * LONG_OUTPUT).round().max(1.0)))
+            }
             None => (capped(1.0), size.cap.unwrap_or(DEFAULT_OUTPUT * copies)),
         };
         let cost = |cached: f64, output: f64, settled: bool| {

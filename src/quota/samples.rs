@@ -12,10 +12,12 @@ const MOST_SERIES: usize = 64;
 type Name = Option<Arc<str>>;
 
 /// What one answer of a workload usually produces.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Typical {
     pub(super) median: f64,
     pub(super) high: f64,
+    /// How many calls had ended when these were worked out.
+    pub(super) calls: f64,
 }
 
 #[derive(Debug)]
@@ -74,7 +76,11 @@ impl Samples {
         series.used_at = self.recorded;
         if series.count < REFRESH || series.count.is_multiple_of(REFRESH) {
             let outputs = series.sorted(|sample| sample[2].into());
-            series.typical = Typical { median: rank(&outputs, 50) as f64, high: rank(&outputs, 90) as f64 };
+            series.typical = Typical {
+                median: rank(&outputs, 50) as f64,
+                high: rank(&outputs, 90) as f64,
+                calls: series.count as f64,
+            };
         }
     }
 
@@ -84,7 +90,7 @@ impl Samples {
         {
             self.series.swap_remove(stalest);
         }
-        let (workload, model, typical) = (workload.clone(), model.clone(), Typical { median: 0.0, high: 0.0 });
+        let (workload, model, typical) = (workload.clone(), model.clone(), Typical::default());
         self.series.push(Series { workload, model, ring: Vec::new(), count: 0, used_at: 0, typical });
         self.series.len() - 1
     }

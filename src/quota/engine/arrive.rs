@@ -31,7 +31,7 @@ impl Engine {
     pub(crate) fn arrive(&mut self, now: Secs, ask: Ask) -> Arrival {
         self.advance(now);
         let pool = self.pool_for(now, &ask);
-        let quote = self.pools[pool].meters.pricing.quote(now, &ask);
+        let quote = self.pools[pool].meters.quote(now, &ask);
         let nests = self.nests_for(now, pool, &ask, quote.reserve);
         if let Some(refusal) = self.never(pool, nests, &ask, &quote) {
             return Arrival::Decided(Err(refusal));

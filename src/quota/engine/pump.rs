@@ -47,7 +47,7 @@ impl Engine {
         while let Some(id) = self.pools[pool].queue.head() {
             // Taken out so that the engine can be borrowed beside it.
             let Some(mut waiting) = self.waiters[id].0.take() else { return };
-            let quote = self.pools[pool].meters.pricing.quote(now, &waiting.ask);
+            let quote = self.pools[pool].meters.quote(now, &waiting.ask);
             let nests = self.nests_for(now, pool, &waiting.ask, quote.reserve);
             let never = self.never(pool, nests, &waiting.ask, &quote);
             if never.is_none() {
