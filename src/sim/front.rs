@@ -25,6 +25,9 @@ use super::vendor::Input;
 use super::{Fault, ResponseFuture, SimBody, SimBodyError, Simulator};
 
 const INPUT_KEYS: [&str; 4] = ["\"prompt_tokens\"", "\"input_tokens\"", "\"promptTokenCount\"", "\"inputTokens\""];
+/// These two are counted apart from the input, where they appear at all.
+const CACHE_WRITE_KEYS: [&str; 2] = ["\"cache_creation_input_tokens\"", "\"cacheWriteInputTokens\""];
+const CACHE_READ_KEYS: [&str; 2] = ["\"cache_read_input_tokens\"", "\"cacheReadInputTokens\""];
 const OUTPUT_KEYS: [&str; 4] =
     ["\"completion_tokens\"", "\"output_tokens\"", "\"candidatesTokenCount\"", "\"outputTokens\""];
 const TEXT_KEYS: [&str; 7] = [
@@ -128,6 +131,8 @@ fn relay(admitted: Admitted, response: Response<Upstream>) -> Response<SimBody> 
         head.headers.remove(CONTENT_LENGTH);
     }
     let sse = head.headers.get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"));
+    // The server has its own cache, so what the simulated one would have done no longer applies.
+    ticket.input = Input { fresh: ticket.input.total(), written: 0, read: 0 };
     let relay = Relay { upstream, ticket, fault, sse, output_seen: false, tail: Vec::new() };
     let pieces = stream::unfold(Some(relay), |relay| async move { relay?.next().await });
     Response::from_parts(head, SimBody::timed(pieces.flatten()))
@@ -160,8 +165,9 @@ impl Relay {
         let carried = self.tail.len();
         let text = [self.tail.as_slice(), chunk].concat();
         self.tail = text[text.len().saturating_sub(OVERLAP)..].to_vec();
-        if let Some(fresh) = largest(&text, &INPUT_KEYS) {
-            self.ticket.input = Input { fresh, written: 0, read: 0 };
+        let Input { fresh, written, read } = &mut self.ticket.input;
+        for (count, keys) in [(fresh, &INPUT_KEYS[..]), (written, &CACHE_WRITE_KEYS), (read, &CACHE_READ_KEYS)] {
+            *count = largest(&text, keys).unwrap_or(*count);
         }
         self.ticket.produce(largest(&text, &OUTPUT_KEYS).unwrap_or(0).saturating_sub(self.ticket.output));
 

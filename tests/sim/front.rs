@@ -59,3 +59,11 @@ async fn an_unknown_path_reaches_the_server_and_costs_a_request() {
     assert_eq!(through(&simulator, models(), "[]", 9).await.text(), "[]");
     assert_eq!(through(&simulator, models(), "[]", 9).await.status, 429);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_servers_cache_reads_are_input_but_free_on_anthropic() {
+    let anthropic = quick(Vendor::Anthropic).build();
+    let usage = r#"{"usage":{"cache_read_input_tokens":300,"cache_creation_input_tokens":20,"input_tokens":1}}"#;
+    through(&anthropic, chat(10, 10), usage, 7).await;
+    assert_eq!((anthropic.report().input_tokens(), anthropic.report().tokens_charged()), (321, 21));
+}
