@@ -7,6 +7,7 @@ use http::Uri;
 use http::request::Parts;
 
 use super::body::Gathering;
+use super::exchange::until;
 use super::{Context, Read, Transport, headers};
 use crate::terms::{Refusal, RefusalReason};
 use crate::wire::{Dialect, RequestFacts, read_request};
@@ -35,10 +36,11 @@ pub(super) async fn read(
         return Err(too_large);
     }
     let mut gathering = Gathering::new(transport.take_body());
-    let body = match gathering.fill(cap).await {
-        Ok(true) => gathering.take_bytes(),
-        Ok(false) => return Err(too_large),
-        Err(_) => return Err(Refusal::new(RefusalReason::UnreadableBody)),
+    let body = match until(context.deadline(), gathering.fill(cap)).await {
+        Some(Ok(true)) => gathering.take_bytes(),
+        Some(Ok(false)) => return Err(too_large),
+        Some(Err(_)) => return Err(Refusal::new(RefusalReason::UnreadableBody)),
+        None => return Err(Refusal::new(RefusalReason::Deadline)),
     };
     let same = |held: &Bytes| std::ptr::eq(&held[..], &body[..]);
     if let Some((uri, read)) = known

@@ -35,7 +35,7 @@ pub(super) async fn judge(mut attempt: Box<Attempt>, response: Response<Body>, g
     attempt.answered(&head, None);
     let facts = &attempt.read.facts;
     let scanner = Scanner::new(&attempt.target.provider, facts.dialect, facts.stream, &head.headers);
-    let expects_json = facts.dialect.is_some() && !facts.stream && headers::media_type(&head.headers).is_none();
+    let expects_json = facts.dialect.is_some() && !facts.stream;
     if scanner.is_none() && (headers::is_json(&head.headers) || expects_json) {
         whole(attempt, head, body, give_up).await
     } else {

@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use http::Uri;
-
 use crate::call::{Outgoing, Setback, is_signed};
 use crate::provider::Provider;
 use crate::route::{Contract, Health, Route, RouteSettings};
@@ -17,8 +15,11 @@ pub(super) struct Stop {
 }
 
 /// The route that the request was meant for. `None` if it is addressed elsewhere, so that no route applies.
-pub(super) fn home<'a>(stops: &'a [Stop], uri: &Uri) -> Option<&'a Stop> {
-    let Some(host) = uri.host() else { return stops.first() };
+pub(super) fn home<'a>(stops: &'a [Stop], request: &Outgoing) -> Option<&'a Stop> {
+    let uri = &request.head.uri;
+    let Some(host) = uri.host() else {
+        return stops.iter().find(|stop| stop.route.settings().speaks(request.dialect())).or(stops.first());
+    };
     let base = |stop: &&'a Stop| stop.route.settings().base.as_ref();
     let at_origin = || stops.iter().filter(|stop| base(stop).is_some_and(|base| base.is_origin_of(uri)));
     let same_provider = |stop: &&Stop| stop.route.settings().provider.name() == Provider::of_host(host).name();

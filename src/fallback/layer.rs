@@ -128,7 +128,7 @@ fn outranks(earlier: &Outcome, later: &Refusal) -> bool {
 
 impl Stage for FallbackLayer {
     fn run<'a>(&'a self, request: &'a Outgoing, next: Next<'a>) -> BoxFuture<'a, Outcome> {
-        match itinerary::home(&self.stops, &request.head.uri) {
+        match itinerary::home(&self.stops, request) {
             Some(home) => Box::pin(self.travel(home, request, next)),
             None => next.run(request),
         }

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use super::RouteSettings;
 use crate::terms::{Capability, Price};
-use crate::wire::RequestFacts;
+use crate::wire::{Dialect, RequestFacts};
 
 /// What you demand of any route that serves a call. A route that does not state a demanded fact is not eligible.
 ///
@@ -71,9 +71,13 @@ impl Contract {
 }
 
 impl RouteSettings {
+    pub(crate) fn speaks(&self, dialect: Option<Dialect>) -> bool {
+        self.dialects.as_ref().zip(dialect).is_none_or(|(spoken, dialect)| spoken.contains(&dialect))
+    }
+
     /// The first thing that the request needs and this route lacks.
     pub(crate) fn lacks(&self, facts: &RequestFacts) -> Option<&'static str> {
-        if self.dialects.as_ref().zip(facts.dialect).is_some_and(|(spoken, dialect)| !spoken.contains(&dialect)) {
+        if !self.speaks(facts.dialect) {
             return Some("dialect");
         }
         let supported = self.supports.as_ref()?;

@@ -126,7 +126,8 @@ async fn trailers_and_the_size_hint_survive() {
         http::Response::builder().header("content-type", &request.headers()["accept"]).body(body)
     });
     for media in ["application/json", "audio/mpeg"] {
-        let request = Request::post(CHAT).header("accept", media).body(Body::from("{}")).unwrap();
+        let request =
+            Request::post("https://a.test/v1/audio/speech").header("accept", media).body(Body::from("{}")).unwrap();
         let body =
             ServiceBuilder::new().layer(LlmLayer::new()).service(provider).oneshot(request).await.unwrap().into_body();
         assert_eq!(body.size_hint().exact(), Some(2));

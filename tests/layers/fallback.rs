@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use serde_json::json;
 use tower_llm_limits::{
-    CallOptions, Capability, ClassifiedRetryLayer, Contract, Event, FailureClass, FallbackLayer, Limits, LlmLayer,
-    Price, Provider, RefusalReason, Route,
+    CallOptions, Capability, ClassifiedRetryLayer, Contract, Dialect, Event, FailureClass, FallbackLayer, Limits,
+    LlmLayer, Price, Provider, RefusalReason, Route,
 };
 
 use crate::provider::{Reply, Scripted};
@@ -60,6 +60,15 @@ async fn a_request_for_another_origin_passes_through() {
     send(&client, chat()).await;
     assert_eq!(provider.hosts(), "a");
     assert!(!provider.seen()[0].headers.contains_key("authorization"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_with_no_origin_belongs_to_the_first_route_that_speaks_its_dialect() {
+    let provider = Scripted::in_turn([Reply::ok()]);
+    let routes = [route("a").dialects([Dialect::Chat]), route("b").dialects([Dialect::Responses])];
+    let pinned = post("/v1/responses", &json!({"model": "m", "previous_response_id": "r"}));
+    send(&wrap(FallbackLayer::new(routes), provider.clone()), pinned).await;
+    assert_eq!(provider.hosts(), "b");
 }
 
 #[tokio::test(start_paused = true)]
