@@ -131,6 +131,7 @@ fn ask(request: &Outgoing, target: &Arc<Target>, first_gate: bool) -> Ask {
         workload: options.workload.clone(),
         priority: options.priority.unwrap_or_default(),
         max_wait: context.wait_left(),
+        has_alternative: context.routes_left > 0,
         body_bytes: request.read.body.as_ref().map_or(0, Bytes::len),
         ticket: ticket.map(|(_, ticket)| ticket),
         listener: context.listener(),

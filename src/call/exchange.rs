@@ -27,6 +27,9 @@ pub(super) async fn exchange(request: &Outgoing, transport: &mut dyn Transport, 
         Ok(shrunk) => shrunk,
         Err(refusal) => return Outcome::refused(refusal, request.dialect()),
     };
+    if request.context.leaves_if_down && request.context.health.as_ref().is_some_and(|health| health.is_down()) {
+        return Outcome::refused(Refusal::new(RefusalReason::NoEligibleRoute), request.dialect());
+    }
     let request = shrunk.as_deref().unwrap_or(request);
     // Boxed apart, so that a call in the queue does not carry room for this.
     Box::pin(send(request, transport, Attempt::new(request, target, held))).await

@@ -7,6 +7,7 @@ use http::header::CONTENT_LENGTH;
 use http::response::Parts;
 use http::{Response, StatusCode};
 use http_body_util::BodyExt;
+use serde::de::IgnoredAny;
 use tokio::time::Instant;
 
 use super::attempt::Attempt;
@@ -24,12 +25,13 @@ const MAX_ERROR_BYTES: usize = 1 << 20;
 const MAX_ERROR_TIME: Duration = Duration::from_secs(5);
 
 pub(super) async fn judge(mut attempt: Box<Attempt>, response: Response<Body>, give_up: Option<Instant>) -> Outcome {
-    if let Some(&refusal) = response.extensions().get::<Refusal>().filter(|refusal| refusal.reason.precedes_sending()) {
+    if let Some(&refusal) = response.extensions().get::<Refusal>().filter(|refusal| !refusal.may_have_run()) {
         attempt.withdraw();
         return Outcome { reply: Ok(response), verdict: Verdict::Refused(refusal) };
     }
     let (head, body) = response.into_parts();
-    if head.status.is_client_error() || head.status.is_server_error() {
+    let has_moved = head.status.is_redirection() && attempt.dialect().is_some();
+    if head.status.is_client_error() || head.status.is_server_error() || has_moved {
         return Box::pin(error(attempt, head, body, give_up)).await;
     }
     attempt.answered(&head, None);
@@ -70,7 +72,10 @@ async fn error(mut attempt: Box<Attempt>, mut head: Parts, body: Body, give_up: 
         gathering.cut();
         head.headers.remove(CONTENT_LENGTH);
     }
-    let judgement = read(&attempt, &head, gathering.bytes());
+    let mut judgement = read(&attempt, &head, gathering.bytes());
+    if head.status.is_redirection() {
+        judgement.failure = Some(Failure::new(FailureClass::NotFound));
+    }
     attempt.answered(&head, judgement.failure);
     conclude(attempt, head, gathering.into_body(), judgement)
 }
@@ -79,20 +84,33 @@ async fn whole(mut attempt: Box<Attempt>, head: Parts, body: Body, give_up: Opti
     let mut gathering = Gathering::new(body);
     match until(give_up, gathering.fill(MAX_RESPONSE_BYTES)).await {
         None => timed_out(attempt),
-        Some(Err(_)) => {
-            let failure = Failure::new(FailureClass::Transport);
-            attempt.failed(failure);
-            Outcome::stand_in(Setback::new(failure), RefusalReason::BrokenResponse, attempt.dialect())
-        }
+        Some(Err(_)) => broken(attempt),
         Some(Ok(false)) => Box::pin(streamed(attempt, head, gathering.into_body(), None)).await,
         Some(Ok(true)) => {
             let judgement = read(&attempt, &head, gathering.bytes());
             if let Some(failure) = judgement.failure {
                 attempt.failed(failure);
+            } else if judgement.usage.is_none() && attempt.dialect().is_some() && stops_short(&head, gathering.bytes())
+            {
+                return broken(attempt);
             }
             conclude(attempt, head, gathering.into_body(), judgement)
         }
     }
+}
+
+/// A body that ends when its connection closes can be cut without any error, and so can one of only keep-alives.
+fn stops_short(head: &Parts, body: &[u8]) -> bool {
+    head.status == StatusCode::OK
+        && headers::is_json(&head.headers)
+        && !headers::is_compressed(&head.headers)
+        && serde_json::from_slice::<IgnoredAny>(body).is_err_and(|error| error.is_eof())
+}
+
+fn broken(mut attempt: Box<Attempt>) -> Outcome {
+    let failure = Failure::new(FailureClass::Transport);
+    attempt.failed(failure);
+    Outcome::stand_in(Setback::new(failure), RefusalReason::BrokenResponse, attempt.dialect())
 }
 
 /// Under a guard, holds the preamble back until output shows that the attempt is good.

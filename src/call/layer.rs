@@ -51,7 +51,7 @@ impl Settings {
 /// Settings that concern a whole call rather than one layer.
 ///
 /// Pass it to [`LlmBuilder::calls`](crate::LlmBuilder::calls), or put it outside the layers that you stack by hand.
-/// Without it, the defaults apply.
+/// Without it, the defaults apply. Of two, the inner one replaces the outer one's settings.
 ///
 /// ```
 /// use std::time::Duration;

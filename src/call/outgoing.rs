@@ -27,6 +27,8 @@ pub(crate) struct Context {
     pub(crate) health: Option<Arc<Health>>,
     /// Eligible routes after this one.
     pub(crate) routes_left: u32,
+    /// If the route goes down while the call is queued, it moves on unsent.
+    pub(crate) leaves_if_down: bool,
     /// We asked for a usage chunk that the caller does not expect.
     pub(crate) hides_usage_chunk: bool,
 }
@@ -45,6 +47,7 @@ impl Context {
             route: None,
             health: None,
             routes_left: 0,
+            leaves_if_down: false,
             hides_usage_chunk: false,
         }
     }

@@ -38,6 +38,8 @@ pub(crate) struct State {
     pub(crate) record: Record,
     /// The cap on attempts across routes.
     pub(crate) attempt_cap: Option<u32>,
+    /// The waits that routes have asked for, and when.
+    pub(crate) hints: Vec<(Arc<str>, Instant, Duration)>,
     pub(super) failure: Option<Failure>,
     pub(super) usage: Option<Usage>,
     pub(super) dialect: Option<Dialect>,

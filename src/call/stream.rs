@@ -27,7 +27,8 @@ struct Watchdog {
     policy: Option<Arc<StreamPolicy>>,
     deadline: Option<Instant>,
     no_bytes_since: Option<Instant>,
-    no_output_since: Option<Instant>,
+    /// Earlier waits since the last output.
+    waited_for_output: Duration,
     timer: Option<Pin<Box<Sleep>>>,
 }
 
@@ -37,9 +38,9 @@ impl Watchdog {
         let mut limits = [(self.deadline, BodyErrorKind::Deadline); 3];
         if let Some(policy) = &self.policy {
             let quiet = *self.no_bytes_since.get_or_insert_with(Instant::now);
-            let dry = *self.no_output_since.get_or_insert(quiet);
+            let patience = policy.progress_timeout.saturating_sub(self.waited_for_output);
             limits[1] = (quiet.checked_add(policy.idle_timeout), BodyErrorKind::Idle);
-            limits[2] = (dry.checked_add(policy.progress_timeout), BodyErrorKind::NoProgress);
+            limits[2] = (quiet.checked_add(patience), BodyErrorKind::NoProgress);
         }
         let soonest = limits.into_iter().filter_map(|(moment, kind)| Some((moment?, kind))).min_by_key(|limit| limit.0);
         let Some((moment, kind)) = soonest else { return Poll::Pending };
@@ -74,7 +75,13 @@ impl Watched {
         Self {
             inner: Some(inner),
             filter: (context.hides_usage_chunk && scanner.is_some()).then(UsageChunkFilter::default),
-            watchdog: Watchdog { policy, deadline, no_bytes_since: None, no_output_since: None, timer: None },
+            watchdog: Watchdog {
+                policy,
+                deadline,
+                no_bytes_since: None,
+                waited_for_output: Duration::ZERO,
+                timer: None,
+            },
             attempt: Some(attempt),
             scanner,
             committed: false,
@@ -97,7 +104,9 @@ impl Watched {
     }
 
     pub(super) fn is_in_preamble(&self) -> bool {
-        self.attempt.is_some() && matches!(self.state(), StreamState::Open) && !self.delivered().any()
+        self.attempt.is_some()
+            && matches!(self.state(), StreamState::Open | StreamState::Finishing)
+            && !self.delivered().any()
     }
 
     pub(super) fn failure_before_output(&self) -> Option<(BodyErrorKind, Failure)> {
@@ -147,17 +156,17 @@ impl Watched {
     }
 
     fn scan(&mut self, data: &[u8]) {
-        if !data.is_empty() {
-            self.watchdog.no_bytes_since = None;
+        if let Some(since) = self.watchdog.no_bytes_since.take_if(|_| !data.is_empty()) {
+            self.watchdog.waited_for_output += since.elapsed();
         }
         let Some(scanner) = self.scanner.as_mut().filter(|_| self.attempt.is_some()) else {
-            self.watchdog.no_output_since = None;
+            self.watchdog.waited_for_output = Duration::ZERO;
             return;
         };
         let before = scanner.delivered().output_events;
         scanner.feed(data);
         if scanner.delivered().output_events != before || matches!(scanner.state(), StreamState::Unjudged) {
-            self.watchdog.no_output_since = None;
+            self.watchdog.waited_for_output = Duration::ZERO;
         }
         match *scanner.state() {
             StreamState::Complete => self.settle(None),

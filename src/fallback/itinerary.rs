@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use tokio::time::Instant;
+
 use crate::call::{Outgoing, Setback, is_signed};
 use crate::provider::Provider;
 use crate::route::{Contract, Health, Route, RouteSettings};
@@ -58,12 +60,9 @@ fn objection(stop: &Stop, home: &Stop, contract: &Contract, request: &Outgoing) 
     if !std::ptr::eq(stop, home) {
         let other_provider = route.provider.name() != home.route.settings().provider.name();
         let reasons = [
-            ("pinned", facts.pinned),
+            ("pinned", facts.pinned || may_concern_stored_state(request)),
             ("signed", is_signed(&request.head)),
-            (
-                "embedding_model",
-                facts.dialect == Some(Dialect::Embeddings) && route.renames(facts.model.as_deref()).is_some(),
-            ),
+            ("embedding_model", is_embedding(request) && route.renames(facts.model.as_deref()).is_some()),
             ("no_base_url", route.base.is_none() && other_provider && request.head.uri.host().is_some()),
         ];
         if let Some((reason, _)) = reasons.into_iter().find(|&(_, applies)| applies) {
@@ -72,6 +71,20 @@ fn objection(stop: &Stop, home: &Stop, contract: &Contract, request: &Outgoing) 
     }
     let own_contract = request.head.extensions.get::<Contract>();
     route.lacks(facts).or_else(|| contract.broken_by(route)).or_else(|| own_contract?.broken_by(route))
+}
+
+/// Embeddings also have endpoints that we do not read, such as Gemini's `embedContent` and Bedrock's Titan.
+pub(super) fn is_embedding(request: &Outgoing) -> bool {
+    match request.dialect() {
+        None | Some(Dialect::BedrockInvoke) => request.head.uri.path().to_ascii_lowercase().contains("embed"),
+        dialect => dialect == Some(Dialect::Embeddings),
+    }
+}
+
+/// Files, batches and stored responses exist at one provider only. Of the other endpoints, these keep nothing.
+fn may_concern_stored_state(request: &Outgoing) -> bool {
+    let is_stateless = |segment| matches!(segment, "audio" | "images" | "models" | "moderations");
+    request.dialect().is_none() && !request.facts().priced && !request.head.uri.path().split('/').any(is_stateless)
 }
 
 /// A retry layer further out plans the same call again, so each reason is written once.
@@ -83,8 +96,25 @@ pub(super) fn skip(request: &Outgoing, stop: &Stop, reason: &str) {
     }
 }
 
+/// Why what has happened in this call so far rules the route out.
+pub(super) fn ruled_out(request: &Outgoing, stop: &Stop, failed: Option<(&Stop, Setback)>) -> Option<&'static str> {
+    let route = stop.route.settings();
+    if failed.is_some_and(|(tried, setback)| !has_more_room(route, tried.route.settings(), &setback)) {
+        return Some("no_more_room");
+    }
+    let state = request.context.call.state();
+    state.hints.iter().any(|(name, since, hint)| *name == route.name && since.elapsed() < *hint).then_some("hint")
+}
+
+/// A retry layer further out hears only the last route's hint, and must not cut an earlier route's short.
+pub(super) fn remember_hint(request: &Outgoing, stop: &Stop, setback: &Setback) {
+    if let Some(hint) = setback.failure.hint.filter(|_| !setback.failure.hint_is_upper_bound) {
+        request.context.call.state().hints.push((stop.route.settings().name.clone(), Instant::now(), hint));
+    }
+}
+
 /// Whether `next` might take a request that was too large for `tried`. True after any other failure.
-pub(super) fn has_more_room(next: &RouteSettings, tried: &RouteSettings, setback: &Setback) -> bool {
+fn has_more_room(next: &RouteSettings, tried: &RouteSettings, setback: &Setback) -> bool {
     let token_limit = |route: &RouteSettings| route.limits.as_ref().and_then(|limits| limits.tpm.or(limits.itpm));
     let (offered, exceeded) = match setback.failure.class {
         FailureClass::ContextLength => (next.context_window, tried.context_window),

@@ -1,3 +1,4 @@
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use tokio::time::Instant;
@@ -71,40 +72,49 @@ impl FallbackLayer {
     }
 
     async fn travel(&self, home: &Stop, original: &Outgoing, mut next: Next<'_>) -> Outcome {
-        let call = &original.context.call;
-        call.state().record.route_requested = Some(home.route.settings().name.clone());
-        let plan = itinerary::plan(&self.stops, home, &self.contract, original);
+        let context = &original.context;
+        context.call.state().record.route_requested = Some(home.route.settings().name.clone());
+        let mut plan = VecDeque::from(itinerary::plan(&self.stops, home, &self.contract, original));
         let mut answer: Option<Outcome> = None;
         let mut last_failed: Option<(&Stop, Setback)> = None;
+        // Tried after all, if no healthy route will take the call.
+        let mut last_resort: Option<&Stop> = None;
         let mut left = home;
 
-        for (index, &stop) in plan.iter().enumerate() {
-            let routes_left = plan.len() - index - 1;
-            let route = stop.route.settings();
-            if last_failed.is_some_and(|(tried, why)| !itinerary::has_more_room(route, tried.route.settings(), &why)) {
-                itinerary::skip(original, stop, "no_more_room");
+        while let Some(stop) = plan.pop_front().or_else(|| last_resort.take().filter(|_| last_failed.is_none())) {
+            if let Some(reason) = itinerary::ruled_out(original, stop, last_failed) {
+                itinerary::skip(original, stop, reason);
                 continue;
             }
             let probe = stop.health.probe(Instant::now());
-            if stop.health.is_down() && probe.is_none() && routes_left > 0 {
+            let leaves_if_down = probe.is_none() && !plan.is_empty();
+            if leaves_if_down && stop.health.is_down() {
                 itinerary::skip(original, stop, "unhealthy");
+                last_resort = last_resort.or(Some(stop));
                 continue;
             }
             let Some(mut request) = rewrite(original, &stop.route, &home.route) else {
                 itinerary::skip(original, stop, "invalid_uri");
                 continue;
             };
-            (request.context.health, request.context.routes_left) = (Some(stop.health.clone()), routes_left as u32);
+            request.context.health = Some(stop.health.clone());
+            request.context.routes_left = plan.len() as u32;
+            request.context.leaves_if_down = leaves_if_down && original.read.body.is_some();
             if !std::ptr::eq(stop, left) {
-                let (from, to) = (left.route.settings().name.clone(), route.name.clone());
-                original.context.tell(&Event::FallingBack { from, to });
+                let [from, to] = [left, stop].map(|stop| stop.route.settings().name.clone());
+                context.tell(&Event::FallingBack { from, to });
             }
             left = stop;
 
             let outcome = next.once().run(&request).await;
             match outcome.verdict {
                 Verdict::Failed(why) if self.moves_on_after(why.failure.class) && original.may_follow(&why) => {
+                    itinerary::remember_hint(original, stop, &why);
                     (answer, last_failed) = (Some(outcome), Some((stop, why)));
+                }
+                Verdict::Refused(refusal) if refusal.reason == RefusalReason::NoEligibleRoute && leaves_if_down => {
+                    itinerary::skip(original, stop, "unhealthy");
+                    last_resort = last_resort.or(Some(stop));
                 }
                 Verdict::Refused(refusal) if original.read.body.is_some() => {
                     itinerary::skip(original, stop, refusal.reason.as_str());

@@ -3,6 +3,7 @@
 use http::header::HOST;
 use http::{HeaderMap, HeaderName, Uri, Version};
 
+use super::itinerary::is_embedding;
 use crate::call::{CREDENTIAL_HEADERS, Outgoing, is_signed};
 use crate::route::{Route, RouteSettings};
 use crate::wire::{Dialect, RequestFacts, with_model_in_body, with_model_in_path, with_usage_requested};
@@ -103,7 +104,7 @@ fn set_body(request: &mut Outgoing, route: &RouteSettings, path: &mut String) {
     let facts = request.facts();
     let can_rename = facts.model.is_some() || facts.dialect.is_some();
     let renamed = route.renames(facts.model.as_deref());
-    if let Some(model) = renamed.filter(|_| can_rename && facts.dialect != Some(Dialect::Embeddings)) {
+    if let Some(model) = renamed.filter(|_| can_rename && !is_embedding(request)) {
         let in_path = with_model_in_path(path, model);
         let in_body = request.read.body.as_ref().and_then(|body| with_model_in_body(body, model));
         if in_path.is_some() || in_body.is_some() {

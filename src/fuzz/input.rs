@@ -5,7 +5,8 @@ use std::io::Write;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 
-use crate::{Dialect, Provider};
+use crate::provider::Provider;
+use crate::wire::Dialect;
 
 const PROVIDERS: [&str; 18] = [
     "openai",

@@ -1,7 +1,7 @@
 use serde_json::Value;
 
 use super::input;
-use crate::Estimator;
+use crate::wire::Estimator;
 use crate::wire::{self, Dialect, RequestFacts, read_request};
 
 struct Bytes;

@@ -16,6 +16,9 @@ use crate::terms::Refusal;
 /// is held until the response body ends, and a throttle pauses the whole pool. A call that cannot start within its
 /// `max_wait` gets a [`Refusal`] at once.
 ///
+/// Outside a [`FallbackLayer`](crate::FallbackLayer) it still admits every attempt, but a call must first pass its
+/// default limits, before any route is known.
+///
 /// Every clone, and every service made from one, shares the same [`Limiter`].
 ///
 /// ```

@@ -78,6 +78,7 @@ impl PermitRequest {
             workload: options.workload,
             priority: options.priority.unwrap_or_default(),
             max_wait: options.max_wait.unwrap_or(DEFAULT_MAX_WAIT).min(options.deadline.unwrap_or(Duration::MAX)),
+            has_alternative: false,
             body_bytes: 0,
             ticket: None,
             listener: options.listener,

@@ -35,6 +35,8 @@ pub(crate) struct Ask {
     pub(crate) priority: Priority,
     /// What is left of the call's waiting time.
     pub(crate) max_wait: Duration,
+    /// Another route could take the call, so it does not wait for a parked pool.
+    pub(crate) has_alternative: bool,
     pub(crate) body_bytes: usize,
     pub(crate) ticket: Option<Ticket>,
     pub(crate) listener: Option<Listener>,

@@ -16,6 +16,7 @@ const PAUSE_AFTER_HUGE_HINT: Secs = 10.0;
 
 const FIRST_PROBE: Secs = 60.0;
 const LONGEST_PROBE: Secs = 900.0;
+const PROBE_AFTER_NO_VERDICT: Secs = 1.0;
 
 /// While the provider's level is unknown, only a few calls may be unanswered.
 #[derive(Debug)]
@@ -50,9 +51,11 @@ impl Brakes {
         Block::longer(parked, Block::after(self.paused_until - now, Bound::Pause))
     }
 
-    pub(super) fn block(&self, now: Secs) -> Option<Block> {
+    /// Caution in a new pool may delay a call, but is no reason to refuse one that is `out_of_time`.
+    pub(super) fn block(&self, now: Secs, out_of_time: bool) -> Option<Block> {
         self.stop(now).or_else(|| {
-            let cold = self.cold.as_ref()?;
+            let was_throttled = self.paused_until > 0.0;
+            let cold = self.cold.as_ref().filter(|_| was_throttled || !out_of_time)?;
             let allowed =
                 COLD_CALLS + COLD_GAIN_PER_SUCCESS * cold.successes + COLD_GAIN_PER_SECOND * (now - cold.since);
             Block::after((cold.unanswered + 1.0 - allowed) / COLD_GAIN_PER_SECOND, Bound::Ramp)
@@ -74,8 +77,11 @@ impl Brakes {
             cold.unanswered = (cold.unanswered - 1.0).max(0.0);
             cold.successes += f64::from(u8::from(succeeded));
         }
-        if succeeded && self.park.as_ref().is_some_and(|park| sent_at > park.since) {
-            self.park = None;
+        match self.park.as_mut().filter(|park| sent_at > park.since) {
+            Some(_) if succeeded => self.park = None,
+            // Unless it met the same error, which parks the pool anew, this probe proved nothing.
+            Some(park) => park.probe_at = park.probe_at.min(sent_at + PROBE_AFTER_NO_VERDICT),
+            None => {}
         }
     }
 

@@ -85,8 +85,8 @@ impl Meters {
         self.pricing.quote(now, ask, self.budget.in_flight)
     }
 
-    pub(super) fn block(&mut self, now: Secs, cost: Cost) -> Option<Block> {
-        let mut longest = self.brakes.block(now);
+    pub(super) fn block(&mut self, now: Secs, cost: Cost, out_of_time: bool) -> Option<Block> {
+        let mut longest = self.brakes.block(now, out_of_time);
         longest = Block::longer(longest, self.budget.block(now, cost));
         longest = Block::longer(longest, self.guess.block(now, cost, self.budget.in_flight));
         for mirror in self.mirrors.iter().filter(|mirror| cost[mirror.unit] > 0.0) {

@@ -72,20 +72,21 @@ stage_layer!(LlmLayer, |layer| layer.stages.clone());
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct LlmBuilder {
-    calls: CallLayer,
+    /// `None` leaves the settings of a `CallLayer` further out in force.
+    calls: Option<CallLayer>,
     ledger: Option<LedgerLayer>,
     fallback: FallbackLayer,
     retry: ClassifiedRetryLayer,
     reservation: TokenReservationLayer,
     rate_limit: RateLimitLayer,
-    limits_error: Option<ConfigError>,
+    limits: Option<Limits>,
     guard: StreamGuardLayer,
 }
 
 impl LlmBuilder {
-    /// States the limits of each pool. A short cut for [`rate_limit`](Self::rate_limit).
+    /// States the limits of each pool. They become the limiter's defaults, which a route's own limits override.
     pub fn limits(self, limits: Limits) -> Self {
-        Self { limits_error: limits.check().err(), rate_limit: RateLimitLayer::new(limits), ..self }
+        Self { limits: Some(limits), ..self }
     }
 
     /// Sets the routes, in the order to try them. See [`FallbackLayer`].
@@ -100,27 +101,27 @@ impl LlmBuilder {
 
     /// See [`CallLayer::max_wait`].
     pub fn max_wait(self, wait: Duration) -> Self {
-        Self { calls: self.calls.max_wait(wait), ..self }
+        Self { calls: Some(self.calls.unwrap_or_default().max_wait(wait)), ..self }
     }
 
     /// See [`CallLayer::trust_headers`].
     pub fn trust_headers(self) -> Self {
-        Self { calls: self.calls.trust_headers(), ..self }
+        Self { calls: Some(self.calls.unwrap_or_default().trust_headers()), ..self }
     }
 
     /// See [`CallLayer::errors_as_responses`].
     pub fn errors_as_responses(self) -> Self {
-        Self { calls: self.calls.errors_as_responses(), ..self }
+        Self { calls: Some(self.calls.unwrap_or_default().errors_as_responses()), ..self }
     }
 
     /// See [`CallLayer::on_event`].
     pub fn on_event(self, listener: impl Fn(&Event) + Send + Sync + 'static) -> Self {
-        Self { calls: self.calls.on_event(listener), ..self }
+        Self { calls: Some(self.calls.unwrap_or_default().on_event(listener)), ..self }
     }
 
     /// Uses these settings for each call.
     pub fn calls(self, calls: CallLayer) -> Self {
-        Self { calls, ..self }
+        Self { calls: Some(calls), ..self }
     }
 
     /// Adds a ledger outside the other layers.
@@ -145,7 +146,7 @@ impl LlmBuilder {
 
     /// Uses this rate limit layer, or a [`Limiter`] with nested limits or a shared store.
     pub fn rate_limit(self, layer: impl Into<RateLimitLayer>) -> Self {
-        Self { rate_limit: layer.into(), limits_error: None, ..self }
+        Self { rate_limit: layer.into(), ..self }
     }
 
     /// Uses this stream guard.
@@ -159,10 +160,12 @@ impl LlmBuilder {
     ///
     /// Names the first setting that cannot work, such as a limit of zero or two routes with one name.
     pub fn build(mut self) -> Result<LlmLayer, ConfigError> {
-        self.limits_error.take().map_or(Ok(()), |error| Err(error.within("limits")))?;
         self.fallback.check()?;
         self.retry.check().map_err(|error| error.within("retry"))?;
         self.guard.check().map_err(|error| error.within("stream"))?;
+        if let Some(limits) = self.limits.take() {
+            self.rate_limit.limiter().set_limits(limits).map_err(|error| error.within("limits"))?;
+        }
         Ok(self.assemble())
     }
 
@@ -176,6 +179,7 @@ impl LlmBuilder {
             Arc::new(self.guard),
         ];
         let ledger = self.ledger.map(|ledger| Arc::new(ledger) as Arc<dyn Stage>);
-        LlmLayer { stages: ledger.into_iter().chain([Arc::new(self.calls) as _]).chain(five).collect(), limiter }
+        let calls = self.calls.map(|calls| Arc::new(calls) as Arc<dyn Stage>);
+        LlmLayer { stages: ledger.into_iter().chain(calls).chain(five).collect(), limiter }
     }
 }

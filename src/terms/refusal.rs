@@ -60,10 +60,6 @@ impl RefusalReason {
         matches!(self, Self::WaitTooLong | Self::QueueFull | Self::StoreUnavailable)
     }
 
-    pub(crate) fn precedes_sending(self) -> bool {
-        !matches!(self, Self::Stalled | Self::Deadline | Self::BrokenResponse | Self::Transport)
-    }
-
     fn describe(self) -> &'static str {
         match self {
             Self::WaitTooLong => "the call cannot start within its waiting time",
@@ -113,6 +109,12 @@ impl Refusal {
     /// Whose limit it is.
     pub fn scope(&self) -> Option<Scope> {
         self.scope
+    }
+
+    /// Whether the provider may have received the request, so that sending it again could repeat its effects.
+    pub fn may_have_run(&self) -> bool {
+        use RefusalReason::*;
+        matches!(self.reason, Stalled | Deadline | BrokenResponse | Transport)
     }
 
     /// When to come back. `None` if waiting will not help.

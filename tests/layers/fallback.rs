@@ -109,6 +109,8 @@ async fn state_signatures_and_embeddings_stay_on_their_route() {
     for (request, reason) in [
         (post("https://a.test/v1/responses", &json!({"model": "m", "previous_response_id": "r"})), "b pinned"),
         (post("https://a.test/v1/embeddings", &json!({"model": "m", "input": "x"})), "b embedding_model"),
+        (post("https://a.test/v1/models/m:embedContent", &json!({"content": {}})), "b embedding_model"),
+        (post("https://a.test/v1/batches", &json!({"input_file_id": "f"})), "b pinned"),
         (signed, "b signed"),
     ] {
         let provider = Scripted::first_route_gives(Reply::down());
@@ -140,7 +142,7 @@ async fn billing_raises_an_alert_and_moves_on_only_by_choice() {
 #[tokio::test(start_paused = true)]
 async fn a_daily_quota_parks_the_route_and_is_probed_later() {
     let provider = Scripted::first_route_gives(Reply::failure(429, "rate_limit_exceeded", "on requests per day (RPD)"));
-    let client = client(LlmLayer::builder().routes(["a", "b"].map(route)), &provider);
+    let client = client(LlmLayer::builder().routes(["a", "b"].map(route)).max_wait(secs(120)), &provider);
     let answers = send_many(&client, 3, secs(1), chat).await;
     assert_eq!(provider.hosts(), "abbb");
     assert!(answers.iter().all(|answer| answer.took < secs(1)));
@@ -225,4 +227,43 @@ fn a_wrong_route_is_named_by_its_key() {
     ] {
         assert_eq!(LlmLayer::builder().routes(routes).build().unwrap_err().key(), key);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_route_that_is_down_is_tried_when_no_other_will_take_the_call() {
+    let provider =
+        Scripted::new(|seen, earlier| if seen.host() == "a.test" && earlier < 5 { Reply::down() } else { Reply::ok() });
+    let builder = LlmLayer::builder().routes([route("a"), route("b").limits(Limits::new().tpm(1000))]);
+    let client = client(builder.retry(ClassifiedRetryLayer::new().max_attempts(1)), &provider);
+    send_many(&client, 5, Duration::from_millis(10), chat).await;
+    assert_eq!(send(&client, chat_with(json!({"max_tokens": 5000}))).await.status(), 200);
+}
+
+#[tokio::test(start_paused = true)]
+async fn queued_calls_leave_a_route_that_has_gone_down() {
+    let provider = Scripted::first_route_gives(Reply::down());
+    let client = client(LlmLayer::builder().routes([route("a").limits(Limits::new().rpm(600)), route("b")]), &provider);
+    let answers = futures_util::future::join_all((0..200).map(|_| send(&client, chat()))).await;
+    assert!(answers.iter().all(|answer| answer.status() == 200 && answer.took < secs(3)));
+    assert!(provider.hosts().matches('a').count() < 20);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_further_out_keeps_each_routes_hint() {
+    let provider =
+        Scripted::new(
+            |seen, _| if seen.host() == "a.test" { Reply::down().header("retry-after", 20) } else { Reply::down() },
+        );
+    let inner = wrap(FallbackLayer::new(["a", "b"].map(route)), provider.clone());
+    send(&wrap(ClassifiedRetryLayer::new(), inner), chat()).await;
+    assert_eq!(provider.hosts(), "abbbb");
+}
+
+#[tokio::test(start_paused = true)]
+async fn calls_that_spent_their_wait_on_a_busy_route_are_served_by_a_new_one() {
+    let routes = [route("a").limits(Limits::new().concurrency(1)), route("b")];
+    let client =
+        client(LlmLayer::builder().routes(routes).max_wait(secs(2)), &Scripted::in_turn([Reply::ok().after(10)]));
+    let answers = futures_util::future::join_all((0..20).map(|_| send(&client, chat()))).await;
+    assert!(answers.iter().all(|answer| answer.status() == 200));
 }

@@ -158,3 +158,24 @@ async fn a_deadline_covers_attempts_and_backoff() {
     assert!(matches!(events.all()[0], Event::Retrying { delay, .. } if delay >= secs(3)));
     assert_eq!(provider.open(), 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_200_whose_json_stops_short_is_retried() {
+    for body in ["", "\n \n", r#"{"id":"x","choi"#] {
+        let provider = Scripted::in_turn([Reply::json(200, body), Reply::ok()]);
+        assert!(send(&client(LlmLayer::builder(), &provider), chat()).await.text.contains("Hello."));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_redirect_is_passed_on_as_a_failure() {
+    let provider = Scripted::in_turn([Reply::new(308, "text/html", [])]);
+    let answer = send(&client(LlmLayer::builder(), &provider), chat()).await;
+    assert_eq!((answer.status(), class_of(&answer), provider.count()), (308, Some(FailureClass::NotFound), 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn settings_outside_the_whole_stack_apply_to_it() {
+    let inner = client(LlmLayer::builder(), &Scripted::in_turn([Reply::ok().after(40)]));
+    assert_eq!(send(&wrap(CallLayer::new().deadline(secs(5)), inner), chat()).await.took, secs(5));
+}

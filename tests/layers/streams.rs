@@ -105,7 +105,7 @@ async fn a_released_preamble_commits_the_call() {
 #[tokio::test(start_paused = true)]
 async fn a_slow_reader_is_not_a_stalled_server() {
     let provider =
-        Scripted::in_turn([Reply::events([data(delta("a")), wait(5), data(delta("b")), wait(5), data(DONE)])]);
+        Scripted::in_turn([Reply::events([data(delta("a")), wait(5), data(KEEP_ALIVE), wait(5), data(DONE)])]);
     let mut body = guarded(&provider).oneshot(chat_stream()).await.unwrap().into_body();
     let mut frames = 0;
     while let Some(frame) = body.frame().await {

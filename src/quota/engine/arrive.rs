@@ -36,6 +36,10 @@ impl Engine {
         if let Some(refusal) = self.never(pool, nests, &ask, &quote) {
             return Arrival::Decided(Err(refusal));
         }
+        let parked = self.pools[pool].meters.brakes.stop(now).filter(|block| block.bound == Bound::Parked);
+        if parked.is_some() && ask.has_alternative {
+            return Arrival::Decided(Err(later(RefusalReason::WaitTooLong, parked, 0.0)));
+        }
         let ticket = ask.ticket.unwrap_or_else(|| Ticket(self.next_turn()));
         if self.pools[pool].deadlines.is_empty() && self.is_clear(now, pool, nests, quote.reserve) {
             return Arrival::Decided(Ok(self.take(now, (pool, nests), ask, quote, ticket, None)));
@@ -92,7 +96,7 @@ impl Engine {
             let nest: &mut super::Nest = &mut self.nests[nest];
             nest.turns.is_empty() && nest.budget.block(now, cost).is_none()
         };
-        nests.into_iter().flatten().all(nest_is_clear) && self.pools[pool].meters.block(now, cost).is_none()
+        nests.into_iter().flatten().all(nest_is_clear) && self.pools[pool].meters.block(now, cost, false).is_none()
     }
 
     fn forecast(&mut self, now: Secs, pool: PoolId, nests: Nests, place: &Place, is_retry: bool) -> Option<Block> {

@@ -56,7 +56,7 @@ impl Engine {
                     self.waiters[id].0 = Some(waiting);
                     continue;
                 }
-                if let Some(block) = self.pools[pool].meters.block(now, quote.reserve) {
+                if let Some(block) = self.pools[pool].meters.block(now, quote.reserve, waiting.deadline <= now) {
                     waiting.held_by = Some((block, now));
                     self.pools[pool].binding = waiting.held_by;
                     self.waiters[id].0 = Some(waiting);

@@ -72,7 +72,8 @@ impl Reader {
         match self.interpret(name, data) {
             Seen::KeepAlive => return,
             Seen::Error => return self.fail(b"", data),
-            Seen::Known => self.progress.knows_dialect = true,
+            // An event that could not be read was not the last, if a known one follows it.
+            Seen::Known => (self.progress.knows_dialect, self.progress.may_have_missed_end) = (true, false),
             Seen::Unknown => self.progress.mark(Output::Other),
         }
         self.progress.delivered.output_events += u64::from(self.progress.delivered.any());
