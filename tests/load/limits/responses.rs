@@ -94,7 +94,7 @@ fn gzip(text: &str, level: Compression) -> Bytes {
 
 /// The body is a series of gzip members. Those that are merely stored bring the ratio down to `ratio`.
 pub(crate) async fn is_inflated(size: usize, ratio: usize) -> bool {
-    let block = if size % MIB == 0 { MIB } else { 64 * KIB };
+    let block = if size.is_multiple_of(MIB) { MIB } else { 64 * KIB };
     let stored = (block / ratio).saturating_sub(gzip(&"x".repeat(block), Compression::best()).len());
     let pair = [(stored, Compression::none()), (block - stored, Compression::best())];
     let pair = pair.map(|(length, level)| gzip(&"x".repeat(length), level));

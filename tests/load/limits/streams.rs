@@ -32,15 +32,15 @@ pub(crate) async fn wide_event_is_judged(size: usize) -> bool {
 
 pub(crate) async fn choices_are_told_apart(count: usize) -> bool {
     let event = |index, rest| Bytes::from(format!("data: {{\"choices\":[{{\"index\":{index},{rest}}}]}}\n\n"));
-    let begun = (0..count).map(|index| event(index, r#""delta":{"content":"Hi"}"#));
+    let begun = (0..count).map(|index| event(index, r#""delta":{"role":"assistant"}"#));
     let all_but_one = (0..count).filter(|&index| index != count - 2);
     let events: Vec<_> = begun.chain(all_but_one.map(|index| event(index, r#""finish_reason":"stop""#))).collect();
-    sse(move || body(events.clone())).await.is_broken
+    sse(move || body(once(TEXT).chain(events.clone()))).await.is_broken
 }
 
 pub(crate) async fn usage_chunk_is_removed(size: usize) -> bool {
     let event = move || padded(r#"data: {"id":""#, "x", &format!("\",\"choices\":[],{USAGE}}}\n\n"), size);
-    let layers = LlmLayer::builder().routes([Route::new("r", Provider::openai()).request_stream_usage()]);
+    let layers = LlmLayer::builder().routes([Route::new("r", Provider::generic()).request_stream_usage()]);
     let provide = move || reply(200, "text/event-stream", body(once(TEXT).chain(event()).chain([DONE])));
     let answer = call_through(layers, chat(STREAMING), provide).await;
     let without = TEXT.len() + DONE.len();
