@@ -81,9 +81,9 @@ const CASES: &[Case] = &[
     limit!("max_wait, ms", 30_000, 2, queues::slot_is_awaited),
     limit!("queue depth", 100_000, 0, queues::calls_may_wait),
     limit!("queue bytes, MiB", 1024, 0, queues::bodies_may_wait),
-    growth!("request of text, bytes", 6 * MIB, |size| requests::is_priced(size, r#""content":""#, "a line\\n", "\"")),
-    growth!("request of messages, bytes", 6 * MIB, |size| requests::is_priced(size, "", r#""content":"Hi"},{"#, "")),
-    growth!("request of numbers, bytes", 6 * MIB, |size| requests::is_priced(size, r#""content":["#, "1,", "1]")),
+    growth!("request of text, bytes", 6 * MIB, requests::text_is_priced),
+    growth!("request of messages, bytes", 6 * MIB, requests::messages_are_priced),
+    growth!("request of token ids, bytes", 6 * MIB, requests::token_ids_are_priced),
     growth!("response nesting", MIB, responses::nesting_is_passed),
     growth!("stream events", 200_000, streams::events_are_passed),
     growth!("SSE event name, bytes", 20 * MIB, streams::long_name_is_passed),
@@ -161,7 +161,7 @@ fn run_capped(name: &str, size: usize) -> Option<Measure> {
     Some(Measure { held, cpu_ms, peak_kib })
 }
 
-/// Time is simulated, so a trial that waits for ever ends at once.
+/// Time is simulated, so a trial that would wait for ever fails at once.
 fn run_here(trial: Trial, size: usize) -> Result<ExitCode, Box<dyn Error>> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build()?;
     let held = runtime.block_on(async { tokio::time::timeout(queues::DAY * 2, trial(size)).await })?;

@@ -62,7 +62,20 @@ pub(crate) async fn copies_are_charged(copies: usize) -> bool {
     answer.record.reserved_tokens.unwrap() >= copies as u64 * 100
 }
 
-pub(crate) async fn is_priced(size: usize, head: &str, filler: &str, tail: &str) -> bool {
-    let chunks = padded(&format!(r#"{{"messages":[{{{head}"#), filler, &format!("{tail}}}]}}"), size);
-    record_of(post(CHAT, body(chunks))).await.estimated_input_tokens > Some(size as u64 / 100)
+async fn is_priced(url: &str, size: usize, [head, filler, tail]: [&str; 3]) -> bool {
+    let record = record_of(post(url, body(padded(head, filler, tail, size)))).await;
+    record.estimated_input_tokens > Some(size as u64 / 100)
+}
+
+pub(crate) async fn text_is_priced(size: usize) -> bool {
+    is_priced(CHAT, size, [r#"{"messages":[{"content":""#, r"a line\n", r#""}]}"#]).await
+}
+
+pub(crate) async fn messages_are_priced(size: usize) -> bool {
+    is_priced(CHAT, size, [r#"{"messages":["#, r#"{"content":"Hi"},"#, "{}]}"]).await
+}
+
+/// The most values that a body can hold, and so the most memory.
+pub(crate) async fn token_ids_are_priced(size: usize) -> bool {
+    is_priced("https://provider.test/v1/embeddings", size, [r#"{"input":["#, "1,", "1]}"]).await
 }
