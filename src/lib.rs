@@ -107,6 +107,7 @@ mod manual {
         estimates "../docs/estimates.md"
         failures "../docs/failures.md"
         gateway "../docs/gateway.md"
+        limits "../docs/limits.md"
         planning "../docs/planning.md"
         providers "../docs/providers.md"
         simulator "../docs/simulator.md"

@@ -96,9 +96,9 @@ impl Brakes {
         self.cold = None;
     }
 
-    /// Starts slowly again when the pause ends.
-    pub(super) fn chill(&mut self) {
-        self.cold = Some(Cold { since: self.paused_until, successes: 0.0, unanswered: 0.0 });
+    /// Starts slowly again once any pause has ended.
+    pub(super) fn chill(&mut self, now: Secs) {
+        self.cold = Some(Cold { since: self.paused_until.max(now), successes: 0.0, unanswered: 0.0 });
     }
 
     pub(super) fn pause(&mut self, now: Secs, failure: &Failure) {

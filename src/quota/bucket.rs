@@ -51,6 +51,11 @@ impl Bucket {
         self.brim = self.capacity * part;
     }
 
+    pub(super) fn forgive_debt(&mut self, now: Secs) {
+        self.advance(now);
+        self.level = self.level.max(0.0);
+    }
+
     /// The time until `amount` fits once `ahead` has gone. More than a bucketful fits when the bucket is full.
     pub(super) fn wait(&self, now: Secs, ahead: f64, amount: f64) -> Secs {
         let short = ahead + amount.min(self.brim) - self.level(now);

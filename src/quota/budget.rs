@@ -182,15 +182,13 @@ impl Budget {
             let mut gauge = Gauge { kind, limit, source, counter: plan.counter(kind, start) };
             gauge.resize(start, plan);
             past.into_iter().flat_map(|past| past.replay(kind.unit)).for_each(|(at, sent)| gauge.take(at, sent, 0));
-            if let (Unit::Requests, Counter::Bucket(bucket) | Counter::Windowed(bucket, _)) =
-                (kind.unit, &mut gauge.counter)
-            {
-                // The provider has already let that burst through.
-                bucket.adjust(now, bucket.level(now).min(0.0), u64::MAX);
+            if let Counter::Bucket(bucket) | Counter::Windowed(bucket, _) = &mut gauge.counter {
+                // The provider has already dealt with whatever went past the limit.
+                bucket.forgive_debt(now);
             }
             self.gauges.push(gauge);
         }
-        self.concurrency = plan.concurrency.map(|slots| ((slots as f64 * plan.share) as u64).max(1).min(slots));
+        self.concurrency = plan.concurrency.map(|slots| ((slots as f64 * plan.share + 1e-9) as u64).max(1).min(slots));
         if self.climb.as_ref().map(|climb| climb.rule) != plan.ramp {
             self.climb = plan.ramp.map(|rule| Box::new(Climb::new(rule, now)));
         }
@@ -280,6 +278,12 @@ impl Budget {
             Counter::Windowed(_, window) if gauge.kind.unit == unit => Some(window),
             _ => None,
         })
+    }
+
+    /// The most output that fits the limits in a minute.
+    pub(super) fn output_limit(&self) -> f64 {
+        let counts_output = |gauge: &&Gauge| matches!(gauge.kind.unit, Unit::Tokens | Unit::Output);
+        self.gauges.iter().filter(counts_output).map(|gauge| gauge.limit).fold(f64::INFINITY, f64::min)
     }
 
     pub(super) fn has_minute_limit(&self) -> bool {

@@ -11,6 +11,8 @@ use crate::terms::{Bound, FailureClass};
 const LEAST_EVIDENCE: f64 = 5.0;
 const FIRST_CUT: f64 = 0.7;
 const LATER_CUT: f64 = 0.9;
+/// If throttles go on at this part of a rate that was accepted before, slowing down is not what stops them.
+const FUTILE: f64 = 0.4;
 const BURST_CALLS: f64 = 2.0;
 /// Calls a second. A rate that fell to nothing could never grow back.
 const FLOOR: f64 = 1.0 / 30.0;
@@ -31,6 +33,8 @@ struct Pace {
     /// The size of an average call in `unit`.
     call: f64,
     ramping: bool,
+    /// The most calls a second that were accepted from one episode to the next.
+    best: f64,
     grown_at: Secs,
 }
 
@@ -57,10 +61,13 @@ impl Guess {
         self.pace.is_some()
     }
 
-    pub(super) fn block(&mut self, now: Secs, cost: Cost, in_flight: u64) -> Option<Block> {
-        if now > self.episode?.at + FORGOTTEN_AFTER {
-            (self.pace, self.slots, self.episode) = (None, None, None);
-        }
+    /// Returns whether a guessed limit was dropped.
+    pub(super) fn forget_if_old(&mut self, now: Secs) -> bool {
+        self.episode.take_if(|episode| now > episode.at + FORGOTTEN_AFTER).is_some()
+            && (self.pace.take().is_some() | self.slots.take().is_some())
+    }
+
+    pub(super) fn block(&self, now: Secs, cost: Cost, in_flight: u64) -> Option<Block> {
         if self.slots.is_some_and(|slots| in_flight >= slots as u64) {
             return Block::after(f64::INFINITY, Bound::Concurrency);
         }
@@ -121,7 +128,11 @@ impl Guess {
                 let unit = if by_tokens { Unit::Tokens } else { Unit::Requests };
                 let call = sent[unit] / sent[Unit::Requests];
                 let bucket = Bucket::full((cut * sent[unit] / span).max(FLOOR * call), BURST_CALLS * call, now);
-                self.pace = Some(Pace { unit, bucket, call, ramping, grown_at: now });
+                let calls = sent[Unit::Requests] / span;
+                let best =
+                    if cut == FIRST_CUT { 0.0 } else { self.pace.as_ref().map_or(0.0, |pace| pace.best).max(calls) };
+                self.pace =
+                    (calls >= FUTILE * best).then_some(Pace { unit, bucket, call, ramping, best, grown_at: now });
             }
             // Too soon to measure again, so the count goes on from the earlier episode.
             None if self.pace.is_some() => {

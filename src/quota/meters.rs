@@ -82,10 +82,13 @@ impl Meters {
     }
 
     pub(super) fn quote(&self, now: Secs, ask: &Ask) -> Quote {
-        self.pricing.quote(now, ask, self.budget.in_flight)
+        self.pricing.quote(now, ask, &self.budget)
     }
 
     pub(super) fn block(&mut self, now: Secs, cost: Cost, out_of_time: bool) -> Option<Block> {
+        if self.guess.forget_if_old(now) {
+            self.brakes.chill(now);
+        }
         let mut longest = self.brakes.block(now, out_of_time);
         longest = Block::longer(longest, self.budget.block(now, cost));
         longest = Block::longer(longest, self.guess.block(now, cost, self.budget.in_flight));
@@ -274,7 +277,7 @@ impl Meters {
             if self.guess.is_pacing() {
                 self.brakes.warm();
             } else if !explained {
-                self.brakes.chill();
+                self.brakes.chill(now);
             }
         }
     }

@@ -56,6 +56,7 @@ impl Mirror {
     pub(super) fn new(now: Secs, unit: Unit, window: Secs, limit: f64, rounding: f64, past: &Sends) -> Self {
         let mut own = Bucket::full(limit / window, limit, now - past.age(now));
         past.replay(unit).for_each(|(at, sent)| own.take(at, sent, 0));
+        own.forgive_debt(now);
         Self { unit, window, rounding, own, anchor: None, unexplained: 0.0, watched: 0.0, outside_peak: 0.0 }
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use super::budget::Budget;
 use super::charge::{DEFAULT_OUTPUT, Formula, LearnedFormula, MOST_TOKENS, Size};
 use super::cost::{Cost, Unit};
 use super::samples::Samples;
@@ -68,7 +69,7 @@ impl Pricing {
         if self.counting.cache_reads_are_free { (input - cached).max(0.0) } else { input }
     }
 
-    pub(super) fn quote(&self, now: Secs, ask: &Ask, in_flight: u64) -> Quote {
+    pub(super) fn quote(&self, now: Secs, ask: &Ask, budget: &Budget) -> Quote {
         let facts = &*ask.facts;
         if !facts.priced {
             return Quote { reserve: Cost::REQUEST, likely: Cost::REQUEST, least: Cost::REQUEST, ..Quote::default() };
@@ -85,10 +86,10 @@ impl Pricing {
         let (median, high) = match self.samples.typical(&ask.workload, &facts.model) {
             Some(typical) => {
                 // Short answers end first, so early samples run low while many calls are still under way.
-                let doubt = (in_flight as f64 / (in_flight as f64 + typical.calls)).powi(2);
+                let doubt = (1.0 - typical.calls / (budget.in_flight as f64 + typical.calls)).powi(2);
                 (capped(typical.median), capped((typical.high + doubt * LONG_OUTPUT).round().max(1.0)))
             }
-            None => (capped(1.0), size.cap.unwrap_or(DEFAULT_OUTPUT * copies)),
+            None => (capped(1.0), size.cap.unwrap_or(DEFAULT_OUTPUT * copies).min(budget.output_limit())),
         };
         let cost = |cached: f64, output: f64, settled: bool| {
             let counted = self.counted(size.prompt, cached);

@@ -50,7 +50,12 @@ impl Sends {
 
     /// Each slot's time and amount, so that a limit which is learned late can count what went before.
     pub(super) fn replay(&self, unit: Unit) -> impl Iterator<Item = (Secs, f64)> {
-        let ends = self.marks.iter().skip(1).map(|mark| mark.1).chain([self.total]);
-        self.marks.iter().zip(ends).map(move |(mark, end)| (mark.0, end[unit] - mark.1[unit]))
+        // Going backwards by the least later total, a refund cancels the sends before it and no amount is negative.
+        let mut end = self.total[unit];
+        let sent = |mark: &(Secs, Cost)| {
+            let start = mark.1[unit].min(end);
+            (mark.0, std::mem::replace(&mut end, start) - start)
+        };
+        self.marks.iter().rev().map(sent).collect::<Vec<_>>().into_iter().rev()
     }
 }

@@ -153,7 +153,7 @@ impl LimitSnapshot {
     }
 }
 
-/// The tokens of the last 256 calls that reported usage, for one workload and model.
+/// The tokens of the last 256 calls of one workload and model. They are estimates for a stream that reports no usage.
 #[derive(Clone, Debug, Serialize)]
 pub struct UsageSnapshot {
     pub(super) workload: Option<Arc<str>>,
@@ -175,7 +175,7 @@ impl UsageSnapshot {
         self.model.as_deref()
     }
 
-    /// How many calls have reported usage, older ones included.
+    /// How many calls have been counted, older ones included.
     pub fn calls(&self) -> u64 {
         self.calls
     }

@@ -151,3 +151,24 @@ async fn a_concurrency_error_teaches_how_many_slots_there_are() {
     open.pop();
     assert!(limiter.at_once(costing(1)).is_ok());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_huge_prompt_sent_before_the_limit_was_known_leaves_no_debt() {
+    let limiter = limiter(Limits::new());
+    let mut huge = limiter.at_once(call(Provider::openai(), 3_000_000, 1)).unwrap();
+    huge.answered(&tokens_left(30_000, 30_000), Some(&Failure::new(FailureClass::ContextLength)));
+    drop(huge);
+    assert!(limiter.wait_of(costing(500)).await < 2.0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn throttles_that_strike_at_any_rate_do_not_drive_the_rate_to_nothing() {
+    let (limiter, mut rng, started) = (Limiter::default(), fastrand::Rng::with_seed(1), Instant::now());
+    for _ in 0..3000 {
+        let mut grant = limiter.admit(costing(1)).await.unwrap();
+        sleep(secs(0.05)).await;
+        grant.answered(&[], Some(&Failure::new(FailureClass::RateUnknown)).filter(|_| rng.u8(..10) == 0));
+    }
+    // The calls and the pauses alone take 300 s.
+    assert!(started.elapsed() < secs(1000.0), "{:?}", started.elapsed());
+}

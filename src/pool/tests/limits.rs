@@ -261,3 +261,12 @@ fn limits_are_read_from_configuration() {
     assert_eq!(read(ramp).unwrap(), Limits::new().ramp(Ramp::new(1000, 0.2, MINUTE)));
     assert!(read("rmp = 5").unwrap_err().to_string().contains("rmp"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_cap_far_above_the_limit_does_not_hold_the_pool_for_long() {
+    let limiter = limiter(Limits::new().otpm(8000));
+    let ask = || call(Provider::anthropic(), 0, 64_000);
+    limiter.open(ask()).settle(None, 400);
+    assert_eq!(limiter.available(Bound::OutputTokens), 0.0);
+    assert_near(limiter.wait_of(ask()).await, 3.0, 0.01);
+}

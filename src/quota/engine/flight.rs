@@ -131,6 +131,9 @@ impl Engine {
             if let Some(output) = usage.output {
                 pricing.samples.record(&ask.workload, &ask.facts.model, input, output, ask.facts.copies);
             }
+        } else if *succeeded && output_seen > 0 {
+            // Where streams never report usage, this is all that there is to reserve from.
+            pricing.samples.record(&ask.workload, &ask.facts.model, ask.input.tokens(), output_seen, ask.facts.copies);
         }
         self.finish(now, id.slot, cost);
     }
