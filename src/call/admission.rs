@@ -88,6 +88,7 @@ pub(super) fn target(request: &Outgoing) -> Arc<Target> {
 pub(super) async fn admit(
     original: &Outgoing,
     target: &Arc<Target>,
+    input: &mut InputEstimate,
     held: &mut Vec<Held>,
 ) -> Result<Option<Box<Outgoing>>, Refusal> {
     let context = &original.context;
@@ -99,7 +100,7 @@ pub(super) async fn admit(
         }
         let Some(gate) = context.gates.get(held.len()) else { return Ok(shrunk) };
         let waiting = context.call.waiting(Wait::Queue);
-        let admitted = gate.limiter.admit(ask(request, target, held.is_empty())).await;
+        let admitted = gate.limiter.admit(ask(request, target, input, held.is_empty())).await;
         drop(waiting);
         match admitted {
             Ok(grant) => {
@@ -114,19 +115,19 @@ pub(super) async fn admit(
             Err(refusal) => {
                 context.call.state().record.bound = refusal.bound;
                 let smaller = shrunk.is_none().then(|| shrink(gate, request, &refusal)).flatten();
-                shrunk = Some(smaller.ok_or(refusal)?);
+                *input = shrunk.insert(smaller.ok_or(refusal)?).input();
             }
         }
     }
 }
 
-fn ask(request: &Outgoing, target: &Arc<Target>, first_gate: bool) -> Ask {
+fn ask(request: &Outgoing, target: &Arc<Target>, input: &InputEstimate, first_gate: bool) -> Ask {
     let (context, options) = (&request.context, &request.context.options);
     let ticket = context.call.state().ticket.take_if(|(owner, _)| first_gate && *owner == target.owner);
     Ask {
         target: target.clone(),
         facts: request.read.facts.clone(),
-        input: request.input(),
+        input: input.clone(),
         tenant: options.tenant.clone(),
         workload: options.workload.clone(),
         priority: options.priority.unwrap_or_default(),

@@ -33,12 +33,12 @@ pub(super) struct Attempt {
 }
 
 impl Attempt {
-    pub(super) fn new(request: &Outgoing, target: Arc<Target>, held: Vec<Held>) -> Box<Self> {
+    pub(super) fn new(request: &Outgoing, target: Arc<Target>, input: InputEstimate, held: Vec<Held>) -> Box<Self> {
         Box::new(Self {
             context: request.context.clone(),
             read: request.read.clone(),
             target,
-            input: request.input(),
+            input,
             held,
             sent_at: None,
             status: None,

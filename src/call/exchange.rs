@@ -16,14 +16,15 @@ use super::{headers, judge, transport_error};
 use crate::terms::{Failure, FailureClass, Refusal, RefusalReason};
 
 pub(super) async fn exchange(request: &Outgoing, transport: &mut dyn Transport, mut held: Vec<Held>) -> Outcome {
+    let mut input = request.input();
     if request.context.call.state().record.attempt_count == 0 {
-        request.describe(&request.input());
+        request.describe(&input);
     }
     if request.context.deadline().is_some_and(|deadline| deadline <= Instant::now()) {
         return Outcome::refused(Refusal::new(RefusalReason::Deadline), request.dialect());
     }
     let target = admission::target(request);
-    let shrunk = match admission::admit(request, &target, &mut held).await {
+    let shrunk = match admission::admit(request, &target, &mut input, &mut held).await {
         Ok(shrunk) => shrunk,
         Err(refusal) => return Outcome::refused(refusal, request.dialect()),
     };
@@ -32,7 +33,7 @@ pub(super) async fn exchange(request: &Outgoing, transport: &mut dyn Transport, 
     }
     let request = shrunk.as_deref().unwrap_or(request);
     // Boxed apart, so that a call in the queue does not carry room for this.
-    Box::pin(send(request, transport, Attempt::new(request, target, held))).await
+    Box::pin(send(request, transport, Attempt::new(request, target, input, held))).await
 }
 
 async fn send(request: &Outgoing, transport: &mut dyn Transport, mut attempt: Box<Attempt>) -> Outcome {

@@ -21,7 +21,7 @@ pub(crate) static CREDENTIAL_HEADERS: [HeaderName; 4] = [
 const SHORT_LIVED: [&str; 4] = ["AWS4-", "eyJ", "ya29.", "bedrock-api-key-"];
 
 fn text(value: &HeaderValue) -> Option<&str> {
-    str::from_utf8(value.as_bytes()).ok().map(str::trim).filter(|text| !text.is_empty())
+    str::from_utf8(value.as_bytes().trim_ascii()).ok().filter(|text| !text.is_empty())
 }
 
 /// Options in the request's extensions win over headers. Junk is ignored.
@@ -42,7 +42,8 @@ pub(super) fn take_options(headers: &mut HeaderMap, options: &mut CallOptions) {
 }
 
 pub(super) fn sdk_retry_count(headers: &HeaderMap) -> Option<u32> {
-    text(headers.get("x-stainless-retry-count")?)?.parse().ok()
+    static NAME: HeaderName = HeaderName::from_static("x-stainless-retry-count");
+    text(headers.get(&NAME)?)?.parse().ok()
 }
 
 pub(super) fn declared_length(headers: &HeaderMap) -> Option<u64> {
@@ -54,6 +55,9 @@ pub(super) fn media_type(headers: &HeaderMap) -> Option<&str> {
 }
 
 pub(super) fn is_json(headers: &HeaderMap) -> bool {
+    if headers.get(CONTENT_TYPE).is_some_and(|value| value == "application/json") {
+        return true;
+    }
     let subtype = media_type(headers).and_then(|media| media.rsplit(['/', '+']).next());
     subtype.is_some_and(|subtype| subtype.eq_ignore_ascii_case("json"))
 }

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::Uri;
 use http::request::Parts;
 
 use super::body::Gathering;
 use super::exchange::until;
+use super::handoff::Handoff;
 use super::{Context, Read, Transport, headers};
 use crate::terms::{Refusal, RefusalReason};
 use crate::wire::{Dialect, RequestFacts, read_request};
@@ -18,7 +18,7 @@ pub(super) async fn read(
     dialect: Option<Dialect>,
     context: &Context,
     transport: &mut dyn Transport,
-    known: Option<(Uri, Arc<Read>)>,
+    known: Option<(Handoff, Arc<Read>)>,
     only_watching: bool,
 ) -> Result<Arc<Read>, Refusal> {
     let cap = context.settings.max_body;
@@ -43,8 +43,8 @@ pub(super) async fn read(
         None => return Err(Refusal::new(RefusalReason::Deadline)),
     };
     let same = |held: &Bytes| std::ptr::eq(&held[..], &body[..]);
-    if let Some((uri, read)) = known
-        && uri == head.uri
+    if let Some((handoff, read)) = known
+        && *handoff.uri() == head.uri
         && read.facts.dialect == dialect
         && read.body.as_ref().is_some_and(same)
     {

@@ -25,7 +25,7 @@ pub(crate) fn drive<'a>(
     let (open, mut context, mut held, known, handoff) = match offered {
         Some((attempt, handoff)) => {
             let (context, held, read) = attempt.take_over();
-            (context.call.hold_open(), context, held, Some((handoff.uri().clone(), read)), Some(handoff))
+            (context.call.hold_open(), context, held, Some((handoff.clone(), read)), Some(handoff))
         }
         None => {
             let open = Call::start();
@@ -45,7 +45,9 @@ pub(crate) fn drive<'a>(
         let Outgoing { head, context, .. } = &*request;
         let dialect = context.settings.dialect_of(head.uri.path()).filter(|_| head.method == http::Method::POST);
         let only_watching = stages.iter().all(|stage| stage.only_watches());
-        let running = match intake::read(head, dialect, context, &mut *transport, known, only_watching).await {
+        // Boxed apart, so that a call in the queue does not carry room for this.
+        let reading = Box::pin(intake::read(head, dialect, context, &mut *transport, known, only_watching));
+        let running = match reading.await {
             Ok(read) => {
                 request.read = read;
                 Next { stages: &stages, transport: &mut *transport, held: &mut held }.run(&request)

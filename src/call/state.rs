@@ -146,5 +146,7 @@ pub(super) fn millis(duration: Duration) -> u64 {
 }
 
 fn random_id() -> Arc<str> {
-    format!("{:016x}{:016x}", fastrand::u64(..), fastrand::u64(..)).into()
+    let bits = fastrand::u128(..);
+    let digits: [u8; 32] = std::array::from_fn(|at| b"0123456789abcdef"[(bits >> (4 * at)) as usize & 15]);
+    str::from_utf8(&digits).unwrap_or_default().into()
 }

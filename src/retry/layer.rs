@@ -112,15 +112,14 @@ impl ClassifiedRetryLayer {
         (class.is_throttle() || self.budget.spend(Instant::now())).then_some(delay)
     }
 
-    async fn persist(&self, request: &Outgoing, mut next: Next<'_>) -> Outcome {
+    async fn persist(&self, request: &Outgoing, mut next: Next<'_>, mut outcome: Outcome) -> Outcome {
         let context = &request.context;
-        let mut outcome = next.once().run(request).await;
         for attempts in 1.. {
             let Verdict::Failed(setback) = &outcome.verdict else { break };
             let Some(delay) = self.delay(request, setback, attempts) else { break };
             context.tell(&Event::Retrying { class: setback.failure.class, delay });
             let waiting = context.call.waiting(Wait::Backoff);
-            Box::pin(tokio::time::sleep(delay)).await;
+            tokio::time::sleep(delay).await;
             drop(waiting);
             if better_elsewhere(context) {
                 break;
@@ -150,8 +149,15 @@ impl Stage for ClassifiedRetryLayer {
         }
     }
 
-    fn run<'a>(&'a self, request: &'a Outgoing, next: Next<'a>) -> BoxFuture<'a, Outcome> {
-        Box::pin(self.persist(request, next))
+    fn run<'a>(&'a self, request: &'a Outgoing, mut next: Next<'a>) -> BoxFuture<'a, Outcome> {
+        Box::pin(async move {
+            // Most calls never retry, so they do not carry room for it while they queue.
+            let retries = match next.once().run(request).await {
+                failed @ Outcome { verdict: Verdict::Failed(_), .. } => Box::pin(self.persist(request, next, failed)),
+                done => return done,
+            };
+            retries.await
+        })
     }
 }
 

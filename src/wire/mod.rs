@@ -13,7 +13,9 @@ pub(crate) use error_body::error_body;
 pub use estimate::Estimator;
 #[cfg(feature = "bpe-openai")]
 pub use estimate::O200k;
-pub(crate) use request::{CachePrefix, Needs, RequestFacts, count_input, read_request};
+#[cfg(test)]
+pub(crate) use request::CachePrefix;
+pub(crate) use request::{RequestFacts, count_input, read_request};
 pub(crate) use response::{Judgement, READABLE_ENCODINGS, judge_response, provider_request_id};
 pub(crate) use rewrite::{with_model_in_body, with_model_in_path, with_output_cap, with_usage_requested};
 pub(crate) use stream::{Scanner, StreamState, UsageChunkFilter};

@@ -96,6 +96,7 @@ impl Indexer<'_> {
                 if inside.get(..end)?.iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 0 {
                     break;
                 }
+                end += surely_inside(inside.get(end - 1..)?);
             }
         }
         self.push(b'"', self.at + end + 2, escaped);
@@ -121,4 +122,24 @@ impl Indexer<'_> {
         self.entries.push(Entry { start: self.at as u32, end: end as u32, size: 1, first_byte, escaped });
         self.at = end;
     }
+}
+
+/// How many bytes after the first two can be passed over because each quote among them has one backslash before it.
+///
+/// Code and embedded JSON have escaped quotes on every line. Checking a block at a time saves stopping at each.
+fn surely_inside(mut bytes: &[u8]) -> usize {
+    const BLOCK: usize = 64;
+    let mut passed = 0;
+    while let Some(block) = bytes.first_chunk::<{ BLOCK + 2 }>() {
+        let mut may_close = 0;
+        for at in 0..BLOCK {
+            let is_escaped = u8::from(block[at + 1] == b'\\') & u8::from(block[at] != b'\\');
+            may_close |= u8::from(block[at + 2] == b'"') & (is_escaped ^ 1);
+        }
+        if may_close != 0 {
+            break;
+        }
+        (bytes, passed) = (&bytes[BLOCK..], passed + BLOCK);
+    }
+    passed
 }
