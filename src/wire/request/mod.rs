@@ -14,7 +14,9 @@ mod tests;
 mod tools;
 
 use cache::Prefixes;
-pub(crate) use facts::{CachePrefix, Needs, RequestFacts};
+#[cfg(test)]
+pub(crate) use facts::CachePrefix;
+pub(crate) use facts::RequestFacts;
 use fields::Fields;
 use json::Document;
 use meter::Delegate;
