@@ -81,7 +81,11 @@ pub use ledger::{Entry, JsonLines, LedgerLayer, Mark, Sink, report};
 pub use limit::{Oversized, RateLimitLayer};
 pub use pool::{Limiter, LimiterBuilder, Permit, PermitRequest};
 pub use provider::{ChargeRule, ErrorView, Provider, Refill, UnknownProvider};
-pub use quota::{LimitSnapshot, LimitSource, Limits, Percentiles, PoolSnapshot, Ramp, Snapshot, UsageSnapshot};
+#[cfg(feature = "redis")]
+pub use quota::OutagePolicy;
+pub use quota::{
+    LimitSnapshot, LimitSource, Limits, Percentiles, PoolSnapshot, Ramp, Snapshot, StoreState, UsageSnapshot,
+};
 pub use reserve::TokenReservationLayer;
 pub use retry::{Backoff, ClassifiedRetryLayer};
 pub use route::{Contract, Route};
@@ -106,6 +110,7 @@ mod manual {
         architecture "../docs/architecture.md"
         estimates "../docs/estimates.md"
         failures "../docs/failures.md"
+        #[cfg(feature = "redis")] fleet "../docs/fleet.md"
         gateway "../docs/gateway.md"
         limits "../docs/limits.md"
         planning "../docs/planning.md"

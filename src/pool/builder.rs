@@ -28,6 +28,8 @@ use crate::terms::{ConfigError, Event, Listener, bounded_name};
 pub struct LimiterBuilder {
     settings: Settings,
     listener: Option<Listener>,
+    #[cfg(feature = "redis")]
+    pub(super) redis: super::redis::Options,
 }
 
 impl LimiterBuilder {
@@ -102,7 +104,7 @@ impl LimiterBuilder {
         self
     }
 
-    /// Hears when any call starts or stops waiting.
+    /// Hears when any call starts or stops waiting, and when a shared store is lost or back.
     pub fn on_event(mut self, listener: impl Fn(&Event) + Send + Sync + 'static) -> Self {
         self.listener = Some(Listener::new(listener));
         self
@@ -111,9 +113,13 @@ impl LimiterBuilder {
     /// Checks the settings and builds the limiter.
     ///
     /// # Errors
-    /// If a limit, weight or share is zero or out of range. The error names it.
+    /// If a limit, weight or share is zero or out of range, or a store's setting cannot work. The error names it.
     pub fn build(self) -> Result<Limiter, ConfigError> {
         self.settings.check()?;
+        #[cfg(feature = "redis")]
+        if let Some(store) = super::redis::Store::new(&self.redis)? {
+            return Ok(store.serve(self.settings, self.listener));
+        }
         Ok(Limiter::with_settings(self.settings, self.listener))
     }
 }

@@ -5,6 +5,8 @@ mod builder;
 mod grant;
 mod limiter;
 mod permit;
+#[cfg(feature = "redis")]
+mod redis;
 mod shared;
 #[cfg(test)]
 mod tests;

@@ -22,13 +22,22 @@ pub(super) struct Shared {
     epoch: (Instant, Secs),
     rearm: Notify,
     pub(super) listener: Option<Listener>,
+    #[cfg(feature = "redis")]
+    pub(super) store: Option<Arc<super::redis::Store>>,
 }
 
 impl Shared {
     pub(super) fn new(settings: Settings, listener: Option<Listener>) -> Self {
         let calendar = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
         let state = Mutex::new(State { engine: Engine::new(settings), armed_for: None });
-        Self { state, epoch: (Instant::now(), calendar.as_secs() as Secs), rearm: Notify::new(), listener }
+        Self {
+            state,
+            epoch: (Instant::now(), calendar.as_secs() as Secs),
+            rearm: Notify::new(),
+            listener,
+            #[cfg(feature = "redis")]
+            store: None,
+        }
     }
 
     pub(super) fn now(&self) -> Secs {
@@ -49,6 +58,10 @@ impl Shared {
         let sooner = state.engine.next_wake().filter(|wake| state.armed_for.is_some_and(|armed| *wake < armed));
         state.armed_for = sooner.or(state.armed_for);
         let woken = state.engine.take_woken();
+        #[cfg(feature = "redis")]
+        if let Some(store) = self.store.as_ref().filter(|_| state.engine.has_urgent_report()) {
+            store.has_work.notify_one();
+        }
         drop(state);
         if sooner.is_some() {
             self.rearm.notify_one();

@@ -111,6 +111,16 @@ impl Brakes {
         self.paused_until = self.paused_until.max(now + pause);
     }
 
+    /// A sibling process has been paused or parked.
+    pub(super) fn heed(&mut self, now: Secs, bound: Bound, wait: Secs) {
+        if bound != Bound::Parked {
+            self.paused_until = self.paused_until.max(now + wait.min(LONGEST_PAUSE));
+            return;
+        }
+        let park = self.park.get_or_insert(Park { since: now, probe_at: now, interval: FIRST_PROBE });
+        park.probe_at = park.probe_at.max(now + wait.min(LONGEST_PROBE));
+    }
+
     pub(super) fn park(&mut self, now: Secs, sent_at: Secs, failure: &Failure) {
         let interval = match &self.park {
             Some(park) if sent_at <= park.since => return,

@@ -1,5 +1,7 @@
 //! What we allow ourselves. Only our own sends and settlements move it.
 
+mod shared;
+
 use super::bucket::Bucket;
 use super::calendar::Calendar;
 use super::cost::{Block, Cost, Kind, Period, Unit};

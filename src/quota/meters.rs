@@ -1,5 +1,7 @@
 //! Everything that one pool knows about its provider.
 
+mod shared;
+
 use super::brakes::Brakes;
 use super::budget::{Budget, Plan, Stamp};
 use super::cost::{Block, Cost, Kind, Period, Unit};
@@ -85,13 +87,18 @@ impl Meters {
         self.pricing.quote(now, ask, &self.budget)
     }
 
-    pub(super) fn block(&mut self, now: Secs, cost: Cost, out_of_time: bool) -> Option<Block> {
+    /// What holds a call back, the mirrors aside. A shared store stands in for those.
+    pub(super) fn own_block(&mut self, now: Secs, cost: Cost, out_of_time: bool) -> Option<Block> {
         if self.guess.forget_if_old(now) {
             self.brakes.chill(now);
         }
         let mut longest = self.brakes.block(now, out_of_time);
         longest = Block::longer(longest, self.budget.block(now, cost));
-        longest = Block::longer(longest, self.guess.block(now, cost, self.budget.in_flight));
+        Block::longer(longest, self.guess.block(now, cost, self.budget.in_flight))
+    }
+
+    pub(super) fn block(&mut self, now: Secs, cost: Cost, out_of_time: bool) -> Option<Block> {
+        let mut longest = self.own_block(now, cost, out_of_time);
         for mirror in self.mirrors.iter().filter(|mirror| cost[mirror.unit] > 0.0) {
             longest = Block::longer(longest, mirror.block(now, self.sends.total[mirror.unit], cost[mirror.unit]));
         }

@@ -7,6 +7,7 @@
 use super::bucket::Bucket;
 use super::budget::{MARGIN, Stamp};
 use super::cost::{Block, Kind, Period, Unit};
+use super::exchange::{Level, unit_number};
 use super::sends::Sends;
 use super::{MINUTE, Secs};
 
@@ -90,13 +91,34 @@ impl Mirror {
         self.own.level(now).min(line.unwrap_or(f64::INFINITY))
     }
 
+    fn margin(&self) -> f64 {
+        (MARGIN * self.own.rate()).min(0.1 * self.limit()) + self.rounding / 2.0
+    }
+
+    fn outsider_margin(&self) -> f64 {
+        OUTSIDER_MARGIN.min(self.window / 10.0) * self.outside_peak
+    }
+
+    /// What the shared store needs to stand in for this mirror. `None` until there has been a reading.
+    pub(super) fn report(&self, now: Secs, total: f64) -> Option<Level> {
+        Some(Level {
+            bound: self.kind().bound(),
+            unit: unit_number(self.unit),
+            limit: self.limit(),
+            window: self.window,
+            level: self.level(now, total),
+            margin: self.margin() + self.outsider_margin(),
+            drain: self.outside_rate(),
+            age: now - self.anchor?.stamp.at,
+        })
+    }
+
     pub(super) fn block(&self, now: Secs, total: f64, amount: f64) -> Option<Block> {
         let (rate, outside) = (self.own.rate(), self.outside_rate());
-        let margin = (MARGIN * rate).min(0.1 * self.limit()) + self.rounding / 2.0;
+        let margin = self.margin();
         let mut wait = self.own.wait(now, 0.0, amount + margin);
         if let Some(anchor) = self.anchor {
-            let wanted =
-                (amount + margin + OUTSIDER_MARGIN.min(self.window / 10.0) * self.outside_peak).min(self.limit());
+            let wanted = (amount + margin + self.outsider_margin()).min(self.limit());
             let short = wanted - self.line(anchor, now, total, outside);
             let shared_for = (anchor.stamp.at + OUTSIDER_LASTS - now).max(0.0);
             wait = wait.max((short / (rate - outside)).min((short + outside * shared_for) / rate));

@@ -8,6 +8,8 @@ mod calendar;
 mod charge;
 mod cost;
 mod engine;
+#[cfg_attr(not(feature = "redis"), allow(dead_code, unreachable_pub))]
+mod exchange;
 mod guess;
 mod limits;
 mod meters;
@@ -24,10 +26,14 @@ mod window;
 pub(crate) use ask::{Ask, Target, Ticket};
 pub(crate) use charge::nominal_charge;
 pub(crate) use engine::{Admission, Arrival, Engine, WaiterId};
+#[cfg_attr(not(feature = "redis"), allow(unreachable_pub))]
+pub use exchange::OutagePolicy;
+#[cfg(feature = "redis")]
+pub(crate) use exchange::{Reply, Report};
 pub use limits::Limits;
 pub use ramp::Ramp;
 pub(crate) use settings::Settings;
-pub use snapshot::{LimitSnapshot, LimitSource, Percentiles, PoolSnapshot, Snapshot, UsageSnapshot};
+pub use snapshot::{LimitSnapshot, LimitSource, Percentiles, PoolSnapshot, Snapshot, StoreState, UsageSnapshot};
 
 /// A span in seconds, or an instant as seconds since the Unix epoch on a clock that never runs backwards.
 pub(crate) type Secs = f64;

@@ -11,6 +11,23 @@ use crate::terms::{Bound, Scope};
 #[derive(Clone, Debug, Serialize)]
 pub struct Snapshot {
     pub(crate) pools: Vec<PoolSnapshot>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) store: Option<StoreState>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) processes: Option<u32>,
+}
+
+/// How a limiter stands with its shared store.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum StoreState {
+    /// It has yet to hear from the store.
+    Connecting,
+    /// Calls are admitted by the store.
+    Joined,
+    /// The store does not answer, so the outage policy applies.
+    Lost,
 }
 
 impl Snapshot {
@@ -27,6 +44,16 @@ impl Snapshot {
     /// Calls admitted and not yet settled, in all pools.
     pub fn in_flight(&self) -> u64 {
         self.pools.iter().map(PoolSnapshot::in_flight).sum()
+    }
+
+    /// The state of the shared store. `None` if limits are kept in memory.
+    pub fn store(&self) -> Option<StoreState> {
+        self.store
+    }
+
+    /// How many limiters shared the store when it last answered, this one included.
+    pub fn processes(&self) -> u32 {
+        self.processes.unwrap_or(1)
     }
 
     /// The pools in use, in order of route and model.

@@ -38,6 +38,11 @@ impl Window {
         }
     }
 
+    /// What another consumer has used.
+    pub(super) fn outside(&self) -> f64 {
+        self.outsider.0
+    }
+
     pub(super) fn room(&mut self, now: Secs) -> f64 {
         self.expire(now);
         self.capacity - self.sum - self.outsider.0

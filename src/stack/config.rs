@@ -13,7 +13,7 @@ use crate::fallback::FallbackLayer;
 use crate::guard::StreamGuardLayer;
 use crate::pool::Limiter;
 use crate::provider::Provider;
-use crate::quota::Limits;
+use crate::quota::{Limits, OutagePolicy};
 use crate::retry::ClassifiedRetryLayer;
 use crate::route::{Contract, Route};
 use crate::terms::{Capability, ConfigError, Price};
@@ -45,6 +45,9 @@ use crate::wire::Dialect;
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     redis: Option<String>,
+    redis_prefix: Option<String>,
+    redis_timeout: Option<Time>,
+    redis_outage: Option<Word<OutagePolicy>>,
     max_wait: Option<Time>,
     deadline: Option<Time>,
     max_body: Option<usize>,
@@ -162,6 +165,17 @@ impl Config {
             .set(self.account, |limiter, limits| limiter.account(limits))
             .set(self.tenants, |limiter, (name, limits)| limiter.tenant(&name, limits))
             .set(self.workloads, |limiter, (name, limits)| limiter.workload(&name, limits));
+        let tunes_redis = self.redis_prefix.is_some() || self.redis_timeout.is_some() || self.redis_outage.is_some();
+        if tunes_redis && self.redis.is_none() {
+            return Err(ConfigError::new("redis", "is missing, so the other redis_ keys would do nothing"));
+        }
+        #[cfg(feature = "redis")]
+        let limiter = limiter
+            .set(self.redis, |limiter, url| limiter.redis(&url))
+            .set(self.redis_prefix, |limiter, prefix| limiter.redis_prefix(&prefix))
+            .set(self.redis_timeout, |limiter, time| limiter.redis_timeout(time.0))
+            .set(self.redis_outage, |limiter, policy| limiter.redis_outage(policy.0));
+        #[cfg(not(feature = "redis"))]
         if self.redis.is_some() {
             return Err(ConfigError::new("redis", "needs the crate's `redis` feature"));
         }

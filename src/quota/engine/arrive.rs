@@ -33,7 +33,7 @@ impl Engine {
         let pool = self.pool_for(now, &ask);
         let quote = self.pools[pool].meters.quote(now, &ask);
         let nests = self.nests_for(now, pool, &ask, quote.reserve);
-        if let Some(refusal) = self.never(pool, nests, &ask, &quote) {
+        if let Some(refusal) = self.never(pool, nests, &ask, &quote).or_else(|| self.closed()) {
             return Arrival::Decided(Err(refusal));
         }
         let parked = self.pools[pool].meters.brakes.stop(now).filter(|block| block.bound == Bound::Parked);
@@ -41,7 +41,7 @@ impl Engine {
             return Arrival::Decided(Err(later(RefusalReason::WaitTooLong, parked, 0.0)));
         }
         let ticket = ask.ticket.unwrap_or_else(|| Ticket(self.next_turn()));
-        if self.pools[pool].deadlines.is_empty() && self.is_clear(now, pool, nests, quote.reserve) {
+        if !self.is_gated() && self.pools[pool].deadlines.is_empty() && self.is_clear(now, pool, nests, quote.reserve) {
             return Arrival::Decided(Ok(self.take(now, (pool, nests), ask, quote, ticket, None)));
         }
 
@@ -55,10 +55,11 @@ impl Engine {
         };
         let max_wait = ask.max_wait.as_secs_f64();
         let forecast = self.forecast(now, pool, nests, &place, ask.ticket.is_some());
+        let forecast = Block::longer(forecast, self.store_forecast(now, pool, nests, &quote));
         if let Some(block) = forecast.filter(|block| block.wait > max_wait) {
             return Arrival::Decided(Err(later(RefusalReason::WaitTooLong, forecast, block.wait - max_wait)));
         }
-        let (deadline, held_by) = (now + max_wait, None);
+        let (deadline, held_by) = (now + max_wait.max(self.least_wait(now, pool, quote.reserve)), None);
         let waiting =
             Waiting { ask, pool, place, since: now, deadline, queued: true, aside: None, recalled: false, held_by };
         let id = self.enqueue(now, waiting);
@@ -143,7 +144,7 @@ impl Engine {
         Some(Block { wait: block.wait - (now - seen_at), ..block })
     }
 
-    fn waiting_event(&self, now: Secs, id: WaiterId, forecast: Option<Block>) -> Event {
+    pub(super) fn waiting_event(&self, now: Secs, id: WaiterId, forecast: Option<Block>) -> Event {
         let block = Block::longer(forecast, self.held_by(now, id));
         Event::Waiting {
             bound: block.map_or(Bound::Requests, |block| block.bound),

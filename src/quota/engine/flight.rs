@@ -30,6 +30,7 @@ impl Engine {
         let (held, answered, succeeded, turned_away) = (quote.reserve, false, false, false);
         let flight = Flight { ask, pool: pool_id, nests, quote, mark, answered, succeeded, turned_away, held };
         let flight = FlightId { slot: self.flights.insert(flight), turn: stamp.turn };
+        self.note_admission(now, flight.slot);
         Admission { flight, at: now, ticket, reserved_tokens: held[Unit::Tokens] as u64, waited_for }
     }
 
@@ -41,6 +42,7 @@ impl Engine {
         for nest in flight.nests.into_iter().flatten() {
             self.nests[nest].budget.adjust(now, flight.mark.stamp, change);
         }
+        self.note_change(slot, change);
     }
 
     fn is_live(&self, id: FlightId) -> bool {
@@ -76,6 +78,7 @@ impl Engine {
             Some(failure) => self.fail(now, id.slot, failure, explained, true),
             None => meters.pricing.note_cache(now, &ask.facts, true),
         }
+        self.note_answer(id.slot, failure);
         self.stir_flight(now, id.slot);
     }
 
@@ -84,6 +87,7 @@ impl Engine {
         if self.is_live(id) {
             self.stop_awaiting(id.slot, false);
             self.fail(now, id.slot, failure, false, false);
+            self.note_answer(id.slot, Some(failure));
             self.stir_flight(now, id.slot);
         }
     }
@@ -150,6 +154,7 @@ impl Engine {
     pub(super) fn finish(&mut self, now: Secs, slot: usize, cost: Cost) {
         self.stop_awaiting(slot, false);
         self.correct(now, slot, cost);
+        self.note_release(now, slot);
         self.stir_flight(now, slot);
         let Flight { pool, nests, quote, .. } = self.flights.remove(slot);
         self.pools[pool].meters.release(&quote);

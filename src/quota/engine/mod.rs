@@ -4,6 +4,8 @@
 //! comes back at [`Engine::next_wake`].
 
 mod arrive;
+#[cfg_attr(not(feature = "redis"), allow(dead_code))]
+mod fleet;
 mod flight;
 mod nest;
 mod pump;
@@ -152,6 +154,8 @@ pub(crate) struct Engine {
     settings: Settings,
     /// The part of every limit that this process may use.
     share: f64,
+    /// `None` if limits are not shared with other processes.
+    fleet: Option<Box<fleet::Fleet>>,
     pools: Slab<Box<Pool>>,
     pool_ids: HashMap<PoolKey, PoolId>,
     nests: Slab<Nest>,
@@ -178,6 +182,7 @@ impl Engine {
         Self {
             settings,
             share: 1.0,
+            fleet: None,
             pools: Slab::new(),
             pool_ids: HashMap::new(),
             nests: Slab::new(),

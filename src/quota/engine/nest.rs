@@ -109,14 +109,18 @@ impl Engine {
         let common = *shares.last()?;
         let own = self.settings.set_aside.iter().position(|entry| Some(&entry.0) == ask.workload.as_ref());
         let Some(own) = own.map(|at| shares[at]) else { return Some(common) };
-        let mut fits = |nest: NestId| self.nests[nest].budget.block(now, cost).is_none();
+        let mut fits = |nest: NestId| self.block_at(now, nest, cost).is_none();
         Some(if !fits(own) && fits(common) { common } else { own })
     }
 
+    fn block_at(&mut self, now: Secs, nest: NestId, cost: Cost) -> Option<Block> {
+        Block::longer(self.nests[nest].budget.block(now, cost), self.store_block(now, Node::Nest(nest)))
+    }
+
     pub(super) fn nest_block(&mut self, now: Secs, pool: PoolId, nest: NestId, cost: Cost) -> Option<Block> {
-        let block = self.nests[nest].budget.block(now, cost)?;
-        let common = self.pools[pool].shares.last().filter(|_| self.nests[nest].is_share);
-        let other = common.and_then(|common| self.nests[*common].budget.block(now, cost));
+        let block = self.block_at(now, nest, cost)?;
+        let common = self.pools[pool].shares.last().copied().filter(|_| self.nests[nest].is_share);
+        let other = common.and_then(|common| self.block_at(now, common, cost));
         Some(other.filter(|other| other.wait < block.wait).unwrap_or(block))
     }
 }

@@ -44,6 +44,9 @@ impl Engine {
     }
 
     fn admit_heads(&mut self, now: Secs, pool: PoolId) {
+        if self.is_gated() {
+            return self.serve_lobby(now, pool);
+        }
         while let Some(id) = self.pools[pool].queue.head() {
             // Taken out so that the engine can be borrowed beside it.
             let Some(mut waiting) = self.waiters[id].0.take() else { return };
@@ -74,7 +77,7 @@ impl Engine {
     }
 
     /// The nest that holds the waiter back. With no block, it has room, but others are in line for it.
-    fn nested_block(
+    pub(super) fn nested_block(
         &mut self,
         now: Secs,
         waiting: &Waiting,
@@ -97,7 +100,14 @@ impl Engine {
         nests.into_iter().flatten().find(has_line).map(|nest| (nest, None))
     }
 
-    fn step_aside(&mut self, now: Secs, id: WaiterId, waiting: &mut Waiting, nest: NestId, block: Option<Block>) {
+    pub(super) fn step_aside(
+        &mut self,
+        now: Secs,
+        id: WaiterId,
+        waiting: &mut Waiting,
+        nest: NestId,
+        block: Option<Block>,
+    ) {
         let pool = waiting.pool;
         self.pools[pool].queue.remove(id, &waiting.place, false);
         waiting.queued = false;
@@ -123,7 +133,7 @@ impl Engine {
         self.schedule(Node::Nest(nest), now + block.map_or(0.0, |block| block.wait));
     }
 
-    fn leave_aside(&mut self, now: Secs, id: WaiterId, waiting: &Waiting, served: bool) {
+    pub(super) fn leave_aside(&mut self, now: Secs, id: WaiterId, waiting: &Waiting, served: bool) {
         let Some(nest_id) = waiting.aside else { return };
         let (pool, nest) = (&mut self.pools[waiting.pool], &mut self.nests[nest_id]);
         let Some(aside) = pool.aside.get_mut(&nest_id) else { return };
@@ -164,7 +174,8 @@ impl Engine {
         Some(waiting)
     }
 
-    fn unlink(&mut self, now: Secs, id: WaiterId, waiting: &Waiting, served: bool) {
+    pub(super) fn unlink(&mut self, now: Secs, id: WaiterId, waiting: &Waiting, served: bool) {
+        self.leave_lobby(now, id);
         let pool = &mut self.pools[waiting.pool];
         if waiting.queued {
             pool.queue.remove(id, &waiting.place, served);
@@ -186,7 +197,7 @@ impl Engine {
         }
     }
 
-    fn deliver(&mut self, id: WaiterId, verdict: Result<Admission, Refusal>) {
+    pub(super) fn deliver(&mut self, id: WaiterId, verdict: Result<Admission, Refusal>) {
         let mailbox = &mut self.waiters[id].1;
         mailbox.verdict = Some(verdict);
         self.woken.extend(mailbox.waker.take());

@@ -3,9 +3,7 @@
 use std::collections::HashMap;
 
 use super::{Engine, NestId, Node, PoolId};
-use crate::quota::budget::Stamp;
-use crate::quota::cost::Cost;
-use crate::quota::{Ask, PoolSnapshot, Secs, Settings, Snapshot, duration};
+use crate::quota::{PoolSnapshot, Secs, Settings, Snapshot, duration};
 
 const SWEEP_EVERY: Secs = 30.0;
 /// An idle pool keeps what it has learned for this long, unless there are too many.
@@ -39,12 +37,6 @@ impl Engine {
         }
     }
 
-    /// Sibling processes have sent `cost` to the pool of `ask`, so the mirrors must not take it for an outsider's.
-    pub(crate) fn count_sibling_sends(&mut self, now: Secs, ask: &Ask, cost: Cost) {
-        let (pool, stamp) = (self.pool_for(now, ask), Stamp { at: now, turn: self.next_turn() });
-        self.pools[pool].meters.count_send(stamp, cost);
-    }
-
     /// Like [`Self::configure`] for an edit that concerns one tenant, in a time that does not depend on the others.
     pub(crate) fn configure_tenant(&mut self, now: Secs, name: &str, edit: impl FnOnce(&mut Settings)) {
         edit(&mut self.settings);
@@ -64,6 +56,7 @@ impl Engine {
             let pool = &mut self.pools[id];
             pool.meters.forget_old_errors(now);
             let forgettable = crowded || now > pool.used_at + POOL_MEMORY;
+            let forgettable = forgettable && !Self::fleet_needs(&self.fleet, Node::Pool(id));
             if forgettable && pool.deadlines.is_empty() && pool.meters.is_idle(now) {
                 self.evict_pool(id);
             } else if pool.meters.plan_is_stale {
@@ -74,7 +67,8 @@ impl Engine {
         for named in [&mut self.tenants, &mut self.workloads] {
             named.retain(|_, id| {
                 let nest = &mut self.nests[*id];
-                let idle = nest.asides == 0 && nest.budget.is_idle(now);
+                let idle =
+                    nest.asides == 0 && nest.budget.is_idle(now) && !Self::fleet_needs(&self.fleet, Node::Nest(*id));
                 evicted.extend(idle.then_some(*id));
                 !idle
             });
@@ -103,11 +97,13 @@ impl Engine {
         let pool = self.pools.remove(id);
         self.timers.remove(&(pool.wake_at.to_bits(), Node::Pool(id)));
         self.pool_ids.remove(&pool.key);
+        self.unlink_from_store(Node::Pool(id));
         pool.shares.iter().for_each(|nest| self.evict_nest(*nest));
     }
 
     fn evict_nest(&mut self, id: NestId) {
         let nest = self.nests.remove(id);
+        self.unlink_from_store(Node::Nest(id));
         self.timers.remove(&(nest.wake_at.to_bits(), Node::Nest(id)));
     }
 
@@ -130,7 +126,7 @@ impl Engine {
                 provider: pool.target.provider.name().to_string(),
                 model: pool.key.model.clone(),
                 tier: pool.key.tier.clone(),
-                limits: pool.meters.snapshot(now),
+                limits: Self::less_siblings(&self.fleet, now, id, pool.meters.snapshot(now)),
                 in_flight: pool.meters.budget.in_flight,
                 queue_depth: pool.deadlines.len(),
                 oldest_age: oldest.get(&id).map(|since| duration(now - since)),
@@ -139,6 +135,7 @@ impl Engine {
             });
         }
         pools.sort_by(|a, b| (&a.route, &a.model, &a.tier).cmp(&(&b.route, &b.model, &b.tier)));
-        Snapshot { pools }
+        let (store, processes) = self.store_snapshot();
+        Snapshot { pools, store, processes }
     }
 }

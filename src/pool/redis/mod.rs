@@ -1,0 +1,8 @@
+//! Sharing limits between processes through Redis or Valkey.
+
+mod connection;
+mod courier;
+mod options;
+
+pub(super) use courier::Store;
+pub(super) use options::Options;

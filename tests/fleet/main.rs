@@ -1,0 +1,9 @@
+//! Limiters that share a real Redis on loopback. `server.rs` says how to run them on Valkey, a Cluster or TLS.
+
+mod conformance;
+mod format;
+mod outages;
+mod server;
+mod settings;
+mod sharing;
+mod support;
