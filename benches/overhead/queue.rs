@@ -6,9 +6,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use http::Response;
+use http::{Request, Response};
+use http_body_util::Full;
 use tokio::runtime::Runtime;
-use tower::{ServiceBuilder, ServiceExt};
+use tower::{Service, ServiceBuilder, ServiceExt};
 use tower_llm_limits::{Body, CallOptions, Limiter, Limits, LlmLayer, PermitRequest, Provider, Usage};
 
 const MANY: usize = 100_000;
@@ -72,13 +73,14 @@ pub(crate) fn memory() {
     let limiter = one_slot();
     let layer = LlmLayer::builder().rate_limit(limiter.clone()).max_wait(Duration::from_secs(3600)).build();
     let never = async |_| std::future::pending::<Result<Response<Body>, Infallible>>().await;
-    let service = ServiceBuilder::new().layer(layer.expect("valid limits")).service_fn(never);
+    let mut service = ServiceBuilder::new().layer(layer.expect("valid limits")).service_fn(never);
     let body = Bytes::from_static(br#"{"model":"gpt-4.1","messages":[{"role":"user","content":"Hi"}]}"#);
 
     let (runtime, before) = (crate::runtime(), resident());
     runtime.block_on(async {
         for _ in 0..=MANY {
-            tokio::spawn(service.clone().oneshot(crate::calls::chat_request(body.clone())));
+            let Ok(ready) = ServiceExt::<Request<Full<Bytes>>>::ready(&mut service).await;
+            tokio::spawn(ready.call(crate::calls::chat_request(body.clone())));
             tokio::task::yield_now().await;
         }
         fill(&limiter, MANY).await;

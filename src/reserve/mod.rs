@@ -38,8 +38,14 @@ pub struct TokenReservationLayer(Arc<Estimates>);
 #[derive(Default)]
 struct Estimates {
     estimator: Option<Box<dyn Estimator>>,
-    /// By model, and by whether the request has tools, which add hundreds of tokens on some providers.
-    corrections: Mutex<HashMap<Option<Arc<str>>, [Arc<Correction>; 2]>>,
+    by_model: Mutex<HashMap<Option<Arc<str>>, Corrections>>,
+}
+
+/// Kept apart, because tools add hundreds of tokens on some providers.
+#[derive(Default)]
+struct Corrections {
+    plain: Arc<Correction>,
+    with_tools: Arc<Correction>,
 }
 
 impl TokenReservationLayer {
@@ -62,11 +68,11 @@ impl Pricer for Estimates {
             Some((estimator, body)) => *read.counted.get_or_init(|| count_input(facts, body, estimator)),
             None => facts.input_tokens,
         };
-        let mut corrections = lock(&self.corrections);
+        let mut corrections = lock(&self.by_model);
         if corrections.len() >= MOST_MODELS && !corrections.contains_key(&facts.model) {
             corrections.clear();
         }
-        let [plain, with_tools] = corrections.entry(facts.model.clone()).or_default();
+        let Corrections { plain, with_tools } = corrections.entry(facts.model.clone()).or_default();
         let correction = if facts.needs.contains(Capability::Tools) { with_tools } else { plain };
         InputEstimate { raw, correction: Some(correction.clone()), stated: false }
     }
