@@ -83,7 +83,7 @@ async fn an_interrupted_run_resumes_without_repeating_what_was_served() {
     let bench = Bench::new(quick_provider(), chats(30)).await;
     bench.provider.script([None, None, None, None, None, Some(Fault::StallBeforeOutput)]);
     let stalled = async {
-        while bench.provider.report().attempts() < 6 {
+        while bench.provider.report().failures(Fault::StallBeforeOutput) == 0 {
             tokio::time::sleep(Duration::from_millis(5)).await;
         }
     };
