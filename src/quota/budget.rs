@@ -108,9 +108,13 @@ impl Gauge {
             Counter::Bucket(bucket) => bucket.resize(now, rate, burst),
             Counter::Windowed(bucket, window) => {
                 bucket.resize(now, rate, burst);
-                // Requests are counted exactly, so they need no margin.
-                let usable = if self.kind.unit == Unit::Requests { 1.0 } else { 1.0 - MARGIN / MINUTE };
-                window.capacity = self.limit * plan.share * plan.factor.min(usable);
+                // The span covers error in timing, so this margin is only for error in the charge.
+                let margin = match (self.kind.unit, plan.counting) {
+                    (Unit::Requests, _) => 0.0,
+                    (_, Some(Counting { prompt_by_bytes: true, .. })) => MARGIN / 3.0,
+                    _ => MARGIN,
+                };
+                window.capacity = self.limit * plan.share * plan.factor.min(1.0 - margin / MINUTE);
             }
             Counter::Calendar(calendar) => calendar.capacity = burst,
         }
