@@ -1,8 +1,10 @@
 //! A token bucket that allows debt and refunds.
 
+use std::collections::VecDeque;
+
 use super::Secs;
 
-const MOST_PEAKS: usize = 12;
+const MOST_DENTS: usize = 1024;
 
 #[derive(Clone, Debug)]
 pub(super) struct Bucket {
@@ -12,14 +14,15 @@ pub(super) struct Bucket {
     brim: f64,
     level: f64,
     at: Secs,
-    /// `(turn, room)`: the least room that the bucket had between the previous entry's turn and this one. Both rise.
-    /// Had a refund been there all along, whatever of it exceeds that room would have overflowed.
-    peaks: Vec<(u64, f64)>,
+    /// What each turn took and is still missing. Refill mends the newest first, so the dents up to a turn add up to the
+    /// least room that the bucket has had since. A larger refund, had it been there all along, would have overflowed.
+    dents: VecDeque<(u64, f64)>,
+    dented: f64,
 }
 
 impl Bucket {
     pub(super) fn full(rate: f64, capacity: f64, now: Secs) -> Self {
-        Self { rate, capacity, brim: capacity, level: capacity, at: now, peaks: Vec::new() }
+        Self { rate, capacity, brim: capacity, level: capacity, at: now, dents: VecDeque::new(), dented: 0.0 }
     }
 
     pub(super) fn rate(&self) -> f64 {
@@ -37,6 +40,8 @@ impl Bucket {
     fn advance(&mut self, now: Secs) {
         self.level = self.level(now);
         self.at = self.at.max(now);
+        let room = self.capacity - self.level;
+        self.dented -= self.mend(self.dents.len(), self.dented - room);
     }
 
     /// What has been used stays used, so raising a limit adds only the difference.
@@ -62,41 +67,74 @@ impl Bucket {
         if short > 0.0 { short / self.rate } else { 0.0 }
     }
 
-    /// `turn` must not fall from one call to the next.
     pub(super) fn take(&mut self, now: Secs, amount: f64, turn: u64) {
         self.advance(now);
-        let room = self.capacity - self.level;
-        while self.peaks.last().is_some_and(|peak| peak.1 >= room) {
-            self.peaks.pop();
-        }
-        self.peaks.push((turn, room));
-        if self.peaks.len() > MOST_PEAKS {
-            self.merge_closest_peaks();
-        }
         self.level -= amount;
+        self.dented += amount;
+        match self.dents.back_mut() {
+            Some(last) if last.0 >= turn || amount == 0.0 => last.1 += amount,
+            _ => self.dents.push_back((turn, amount)),
+        }
+        // Merging into the later turn errs toward refunding less.
+        if self.dents.len() > MOST_DENTS
+            && let Some((_, oldest)) = self.dents.pop_front()
+        {
+            self.dents[0].1 += oldest;
+        }
     }
 
-    /// Merging errs toward refunding less.
-    fn merge_closest_peaks(&mut self) {
-        let gap = |at: &usize| self.peaks[at + 1].1 - self.peaks[*at].1;
-        if let Some(at) = (0..self.peaks.len() - 1).min_by(|a, b| gap(a).total_cmp(&gap(b))) {
-            self.peaks[at].0 = self.peaks.remove(at + 1).0;
+    /// Mends up to `amount` of the dents before `end`, newest first. Returns how much that was.
+    fn mend(&mut self, end: usize, amount: f64) -> f64 {
+        let (mut left, mut start) = (amount, end);
+        while left > 0.0 && start > 0 {
+            let dent = &mut self.dents[start - 1].1;
+            let part = dent.min(left);
+            (*dent, left) = (*dent - part, left - part);
+            start -= usize::from(*dent <= 0.0);
         }
+        if start < end {
+            self.dents.drain(start..end);
+        }
+        amount - left
     }
 
     /// Corrects what was taken at `turn`: more is debt, and less is refunded as far as refill has not replaced it.
     pub(super) fn adjust(&mut self, now: Secs, change: f64, turn: u64) {
         if change > 0.0 {
-            let latest = self.peaks.last().map_or(turn, |peak| peak.0);
-            return self.take(now, change, latest + 1);
+            // Debt is newer than every turn so far, and older than the next.
+            return self.take(now, change, self.dents.back().map_or(turn, |last| last.0.max(turn)) | 1);
         }
         self.advance(now);
-        let since = self.peaks.partition_point(|peak| peak.0 <= turn);
-        let least_room = self.peaks.get(since).map_or(f64::INFINITY, |peak| peak.1);
-        let refund = (-change).min(least_room).min(self.capacity - self.level).max(0.0);
+        let refund = self.mend(self.dents.partition_point(|dent| dent.0 <= turn), -change);
+        self.dented -= refund;
         self.level += refund;
-        self.peaks[since..].iter_mut().for_each(|peak| peak.1 -= refund);
-        let outdone = self.peaks[..since].partition_point(|peak| peak.1 < least_room - refund);
-        self.peaks.drain(outdone..since);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A refund must leave the bucket as if the smaller amount had been taken in the first place.
+    #[test]
+    fn refunds_match_a_bucket_that_knew_the_real_cost() {
+        for seed in 0..50 {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let (mut guessed, mut knew) = (Bucket::full(100.0, 6000.0, 0.0), Bucket::full(100.0, 6000.0, 0.0));
+            let (mut now, mut open) = (0.0, Vec::new());
+            for turn in 0..100 {
+                now += 30.0 * rng.f64().powi(8);
+                let (real, extra) = (300.0 * rng.f64(), 900.0 * rng.f64());
+                guessed.take(now, real + extra, turn);
+                knew.take(now, real, turn);
+                open.push((turn, extra));
+                while !open.is_empty() && (turn == 99 || rng.u8(..5) < 2) {
+                    let (turn, extra) = open.swap_remove(rng.usize(..open.len()));
+                    guessed.adjust(now, -extra, turn);
+                }
+                assert!(guessed.level(now) <= knew.level(now) + 1e-6, "seed {seed}");
+            }
+            assert!((guessed.level(now) - knew.level(now)).abs() < 1e-6, "seed {seed}");
+        }
     }
 }

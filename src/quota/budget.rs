@@ -18,7 +18,7 @@ const LEAST_REQUEST_BURST: f64 = 4.0;
 /// A provider that checks each second counts a burst on top of the rate, so the rate leaves room for one.
 const SPACED_FACTOR: f64 = 0.95;
 /// While calls queue for a counted window, a larger burst would settle into one rush and one stall a minute.
-const QUEUED_BURST: f64 = 0.25;
+const QUEUED_BURST: f64 = 0.15;
 
 /// The limits that a budget enforces.
 #[derive(Clone, Debug)]
