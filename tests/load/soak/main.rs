@@ -58,7 +58,7 @@ async fn soak(&Arguments { seconds, streams, seed }: &Arguments) -> Outcome<Run>
     let (config, ledger) = (folder.path().join("gateway.toml"), folder.path().join("ledger.jsonl"));
     let simulator = Server::start("simulator", format!("{SIMULATOR_FLAGS} --seed {seed}").split_whitespace())?;
     // Some slots are held by calls before their first output. More callers than slots keep a queue standing.
-    let (slots, caller_count) = (streams * 11 / 10, streams * 115 / 100);
+    let (slots, caller_count) = (streams * 115 / 100, streams * 120 / 100);
     let routes = ["primary", "spare"]
         .map(|name| format!("[[routes]]\nname = '{name}'\nprovider = 'openai'\nbase_url = '{}'\n", simulator.url));
     let head = format!(

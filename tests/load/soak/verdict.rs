@@ -9,8 +9,8 @@ use crate::Outcome;
 use crate::caller::Ending;
 use crate::server::Server;
 
-/// From the second quarter of the run to the last. The first quarter warms up.
-const MOST_GROWTH: f64 = 1.05;
+/// From the third quarter of the run to the last. In the first half, metric series and the heap are still filling.
+const MOST_GROWTH: f64 = 1.025;
 
 pub(crate) struct Sample {
     streams: u64,
@@ -73,7 +73,7 @@ impl Run {
     }
 
     fn resources(&self) -> Vec<(bool, String)> {
-        let is_flat = |[second, _, last]: [u64; 3]| last as f64 <= second as f64 * MOST_GROWTH;
+        let is_flat = |[_, third, last]: [u64; 3]| last as f64 <= third as f64 * MOST_GROWTH;
         let streams = self.medians(|sample| sample.streams);
         let (memory, files) = (self.medians(|sample| sample.resident_kib), self.medians(|sample| sample.files));
         let Sample { in_flight, queued, files: files_left, .. } = self.at_rest;
