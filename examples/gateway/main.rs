@@ -70,7 +70,8 @@ async fn serve(settings: Settings, ledger: Option<JsonLines>) -> Result<(), Box<
         ledger = ledger.environment(environment);
     }
     let layers = settings.layers.into_builder()?.trust_headers().errors_as_responses().ledger(ledger).build()?;
-    let metrics = metrics.route(layers.limiter().clone());
+    let limiter = layers.limiter().clone();
+    let metrics = metrics.route(limiter.clone());
 
     // A redirect would carry a provider's key to an origin that is not configured.
     let client = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
@@ -94,6 +95,7 @@ async fn serve(settings: Settings, ledger: Option<JsonLines>) -> Result<(), Box<
         served = server => served?,
         () = out_of_patience => tracing::warn!("cutting the calls that are still open"),
     }
+    limiter.flush().await;
     Ok(())
 }
 

@@ -54,6 +54,15 @@ impl Limiter {
         self.shared.with(|engine, now| engine.snapshot(now))
     }
 
+    /// Waits until a shared store has heard how the calls so far were settled, for at most twice its timeout.
+    ///
+    /// Call it before the process exits, or the last second's calls stay charged as they were reserved. Without a
+    /// store it does nothing.
+    pub async fn flush(&self) {
+        #[cfg(feature = "redis")]
+        super::redis::Store::flush(&self.shared).await;
+    }
+
     /// Replaces the default limits of each pool. With every setter, what has been used stays used, and calls that are
     /// already waiting follow the new limits.
     ///

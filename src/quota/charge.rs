@@ -1,5 +1,8 @@
 //! What a provider charges up front, as documented and as its headers show.
 
+use std::collections::VecDeque;
+
+use super::{MINUTE, NEAR, Secs};
 use crate::provider::{ChargeRule, Counting};
 use crate::terms::InputEstimate;
 use crate::wire::{Dialect, RequestFacts};
@@ -10,8 +13,9 @@ pub(super) const DEFAULT_OUTPUT: f64 = 1024.0;
 pub(super) const MOST_TOKENS: u64 = 1 << 36;
 /// This many measured charges in a row must agree before the formula changes.
 const PROOF: u8 = 3;
+const KEPT_RECEIPTS: usize = 16;
 
-/// A charge that is fixed on arrival and never refunded.
+/// What is charged as a call arrives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Formula {
     Prompt,
@@ -24,7 +28,8 @@ impl Formula {
         match rule {
             ChargeRule::LargerOfPromptAndCap => Some(Self::Larger),
             ChargeRule::PromptPlusCap => Some(Self::Sum),
-            ChargeRule::PromptPlusCapThenUsage | ChargeRule::Usage | ChargeRule::InputOnly => None,
+            ChargeRule::Usage => Some(Self::Prompt),
+            ChargeRule::PromptPlusCapThenUsage | ChargeRule::InputOnly => None,
         }
     }
 
@@ -70,34 +75,88 @@ pub(crate) fn nominal_charge(counting: &Counting, facts: &RequestFacts, input: &
     charge as u64
 }
 
-/// The formula in force for one endpoint, and the case for another.
+/// What the token limit had left after one call.
 #[derive(Clone, Copy, Debug)]
+pub(super) struct Receipt {
+    /// The call's place among the pool's sends.
+    pub(super) number: f64,
+    pub(super) at: Secs,
+    pub(super) size: Size,
+    pub(super) remaining: f64,
+    /// No other call was sent so close to it that they could have changed places on the way.
+    pub(super) alone: bool,
+}
+
+/// What one call seems to have been charged.
+#[derive(Clone, Copy, Debug)]
+struct Measured {
+    size: Size,
+    charged: f64,
+    noise: f64,
+    certain: bool,
+}
+
+impl Measured {
+    fn between(earlier: &Receipt, later: &Receipt, limit: f64) -> Self {
+        let rate = limit / MINUTE;
+        let before = earlier.remaining + if later.alone { rate * (later.at - earlier.at) } else { 0.0 };
+        let noise = if before > limit + rate * NEAR { 0.0 } else { rate * 0.01 };
+        let charged = before.min(limit) - later.remaining;
+        Self { size: later.size, charged, noise, certain: earlier.alone && later.alone }
+    }
+}
+
+/// The formula in force for one endpoint, and the case for another.
+#[derive(Clone, Debug)]
 pub(super) struct LearnedFormula {
     pub(super) current: Formula,
     agreed: [u8; 3],
+    /// Answers come in any order, so the receipt of the call before may be a few back.
+    receipts: VecDeque<Receipt>,
 }
 
 impl LearnedFormula {
     pub(super) fn new(current: Formula) -> Self {
-        Self { current, agreed: [0; 3] }
+        Self { current, agreed: [0; 3], receipts: VecDeque::new() }
     }
 
-    /// The headers showed that a request of this `size` cost `charged`, give or take `noise`.
-    pub(super) fn observe(&mut self, size: Size, charged: f64, noise: f64) {
+    /// The receipts of two calls in a row show what the second was charged.
+    pub(super) fn observe(&mut self, limit: f64, new: Receipt) {
+        let earlier = if new.alone {
+            self.receipts.iter().find(|receipt| receipt.number == new.number - 1.0)
+        } else {
+            // Of calls that raced, the one that arrived just before left the next higher level.
+            let raced = |other: &&Receipt| (other.at - new.at).abs() <= NEAR && other.remaining > new.remaining;
+            self.receipts.iter().filter(raced).min_by(|a, b| a.remaining.total_cmp(&b.remaining))
+        };
+        if let Some(measured) = earlier.map(|earlier| Measured::between(earlier, &new, limit)) {
+            self.weigh(measured);
+        }
+        if self.receipts.len() == KEPT_RECEIPTS {
+            self.receipts.pop_front();
+        }
+        self.receipts.push_back(new);
+    }
+
+    fn weigh(&mut self, Measured { size, charged, noise, certain }: Measured) {
         let tolerance = noise + 0.05 * charged + 8.0;
         let error = |formula: Formula| (formula.apply(size) - charged).abs();
+        // In a race, an unanswered call may lie between the two, so twice the expected charge proves nothing.
+        let doubt = if certain { 0.0 } else { 1.5 * self.current.apply(size).min(charged) };
         for (formula, agreed) in [Formula::Prompt, Formula::Larger, Formula::Sum].into_iter().zip(&mut self.agreed) {
             // Another consumer can add to a charge but never take from it, so far too little is evidence by itself.
-            let cheaper =
-                formula == Formula::Prompt && charged > size.prompt / 2.0 && 2.0 * error(formula) < error(self.current);
-            let fits = error(formula) <= tolerance || (cheaper && charged < self.current.apply(size));
-            if !fits {
+            let cheaper = certain
+                && formula == Formula::Prompt
+                && (size.prompt / 2.0..self.current.apply(size)).contains(&charged)
+                && 2.0 * error(formula) < error(self.current);
+            if error(formula) > tolerance && !cheaper {
                 *agreed = 0;
-            } else if error(self.current) > 2.0 * tolerance {
+            } else if error(self.current) > 2.0 * tolerance + doubt {
                 *agreed += 1;
             }
             if *agreed >= PROOF {
-                return *self = Self::new(formula);
+                (self.current, self.agreed) = (formula, [0; 3]);
+                return;
             }
         }
     }

@@ -70,9 +70,9 @@ pub(super) struct ScopeReport {
     pub(super) rules: Vec<Rule>,
     /// Corrections to earlier charges, each with the age of its charge.
     pub(super) changes: Vec<(Secs, Amounts)>,
-    /// What was spent during an outage. Its presence also has each rule's `used` taken as a floor.
+    /// Its presence also has each rule's `used` taken as a floor.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) offline: Option<Amounts>,
+    pub(super) offline: Option<Offline>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) slots: Option<Slots>,
     /// The part of the store's running total that `levels` have allowed for.
@@ -86,6 +86,14 @@ pub(super) struct ScopeReport {
     pub(super) stop: Option<(Bound, Secs)>,
 }
 
+/// What a process spent without the store. It can be told any number of times, and is counted once.
+#[derive(Debug, Serialize)]
+pub(super) struct Offline {
+    /// Names the outage, by when the process last had an answer.
+    pub(super) since: Secs,
+    pub(super) spent: Amounts,
+}
+
 /// One limit, at its size for the whole fleet.
 #[derive(Clone, Debug, Serialize)]
 pub(super) struct Rule {
@@ -96,6 +104,8 @@ pub(super) struct Rule {
     pub(super) capacity: f64,
     /// What the fleet has used as far as this process knows, for a store that has forgotten.
     pub(super) used: f64,
+    /// It spans a day or more, so what each process spent in an outage is added to it.
+    pub(super) is_long: bool,
     #[serde(flatten)]
     pub(super) shape: Shape,
 }
@@ -163,6 +173,8 @@ pub(super) struct Level {
     pub(super) margin: f64,
     /// What consumers outside the fleet take each second.
     pub(super) drain: f64,
+    /// How long after the reading they are taken to stop.
+    pub(super) drain_lasts: Secs,
     pub(super) age: Secs,
 }
 

@@ -1,25 +1,22 @@
 //! Everything that one pool knows about its provider.
 
+mod read;
 mod shared;
 
+pub(super) use self::read::Answer;
 use super::brakes::Brakes;
 use super::budget::{Budget, Plan, Stamp};
 use super::cost::{Block, Cost, Kind, Period, Unit};
 use super::guess::{Guess, Throttle};
-use super::mirror::{Mirror, Sighting};
+use super::mirror::Mirror;
 use super::pricing::{Pricing, Quote};
 use super::sends::Sends;
-use super::window::SPAN;
-use super::{Ask, DAY, LimitSnapshot, LimitSource, Limits, MINUTE, Secs};
-use crate::provider::{ChargeRule, Counting, Refill};
+use super::{Ask, DAY, LimitSnapshot, LimitSource, Limits, MINUTE, NEAR, Secs};
+use crate::provider::Counting;
 use crate::terms::{Failure, FailureClass, Reading, Scope};
-use crate::wire::RequestFacts;
 
-/// Calls sent this close together can reach the provider in any order.
-const NEAR: Secs = 0.1;
 /// No success repeats a limit that an error stated, so it is tested again after this long.
 const STATED_IN_ERROR_LASTS: Secs = 3600.0;
-const MOST_MIRRORS: usize = 12;
 
 /// The state of the pool when a call was admitted, which its readings are measured against.
 #[derive(Clone, Copy, Debug)]
@@ -53,8 +50,6 @@ pub(super) struct Meters {
     sends: Sends,
     unanswered: Cost,
     unproduced: f64,
-    /// The last call whose token reading was exact: its time, the request total and what remained.
-    last_exact: Option<(Secs, f64, f64)>,
 }
 
 impl Meters {
@@ -70,7 +65,6 @@ impl Meters {
             sends: Sends::default(),
             unanswered: Cost::default(),
             unproduced: 0.0,
-            last_exact: None,
         }
     }
 
@@ -176,88 +170,6 @@ impl Meters {
         self.plan_is_stale |= self.learned.len() != known;
     }
 
-    /// A limit of unknown span is taken for a minute's, which any longer limit also bounds.
-    fn window_of(&self, reading: &Reading, limit: f64) -> Secs {
-        let same = |mirror: &&Mirror| mirror.unit == reading.meter.into() && mirror.limit() == limit;
-        let stated = reading.window.map(|window| window.as_secs_f64()).filter(|window| *window > 0.0);
-        stated.or_else(|| Some(self.mirrors.iter().find(same)?.window)).unwrap_or(MINUTE)
-    }
-
-    /// Takes in the headers of the call at `mark`. Returns whether any of them showed the provider's level.
-    pub(super) fn read(&mut self, now: Secs, answer: Answer<'_>) -> bool {
-        let mut showed_level = false;
-        for reading in answer.readings {
-            // A remainder with no limit beside it could describe any span.
-            let Some(limit) = reading.limit.filter(|limit| *limit > 0).map(|limit| limit as f64) else { continue };
-            let (unit, window) = (Unit::from(reading.meter), self.window_of(reading, limit));
-            if window == MINUTE {
-                self.learn(now, Kind::new(unit, Period::Minute), limit, LimitSource::Headers);
-            }
-            let remaining = reading.remaining.map(|remaining| (remaining as f64).min(limit));
-            let remaining = remaining.filter(|_| answer.delay < NEAR && Sends::remembers(now, answer.mark.stamp.at));
-            if window == MINUTE && self.pricing.counting.refill == Refill::ByWindow {
-                self.read_window(unit, remaining.map(|remaining| limit - remaining), answer.mark);
-            } else {
-                self.read_bucket(now, (unit, window, limit), remaining, &answer);
-                showed_level |= remaining.is_some();
-            }
-            if !answer.throttled {
-                self.brakes.warm();
-            }
-        }
-        showed_level
-    }
-
-    fn read_window(&mut self, unit: Unit, used: Option<f64>, mark: &Mark) {
-        let at = mark.stamp.at;
-        let ours = self.sends.total_at(at + NEAR)[unit] - self.sends.total_at(at - SPAN - NEAR)[unit];
-        if let (Some(used), Some(window)) = (used, self.budget.window(unit)) {
-            window.observe(at, used, ours.max(0.0));
-        }
-    }
-
-    fn read_bucket(&mut self, now: Secs, meter: (Unit, Secs, f64), remaining: Option<f64>, answer: &Answer<'_>) {
-        let ((unit, window, limit), mark, counting) = (meter, answer.mark, self.pricing.counting);
-        let rounding = if unit == Unit::Requests { 0.0 } else { counting.rounds_tokens_to as f64 };
-        let found = self.mirrors.iter().position(|mirror| mirror.unit == unit && mirror.window == window);
-        if found.is_none() {
-            // The same limit over another span is a better reading of that limit.
-            self.mirrors.retain(|mirror| mirror.unit != unit || mirror.limit() != limit || mirror.window != MINUTE);
-            self.mirrors.truncate(MOST_MIRRORS - 1);
-            self.mirrors.push(Mirror::new(now, unit, window, limit, rounding, &self.sends));
-        }
-        let at = found.unwrap_or(self.mirrors.len() - 1);
-        self.mirrors[at].set_limit(now, limit);
-        let Some(remaining) = remaining else { return };
-
-        let overtakers = (self.sends.total_at(mark.stamp.at + NEAR)[unit] - mark.total[unit]).max(0.0);
-        // A throttled call's tokens were not charged, and its refund is still to come.
-        let uncharged = if answer.throttled && unit != Unit::Requests { answer.quote.reserve[unit] } else { 0.0 };
-        let as_produced = unit == Unit::Output || (unit == Unit::Tokens && counting.rule == ChargeRule::Usage);
-        let level = remaining - uncharged;
-        self.mirrors[at].observe(Sighting {
-            stamp: mark.stamp,
-            total: mark.total[unit],
-            low: level - rounding / 2.0 - mark.racing[unit],
-            high: level + (rounding / 2.0).max(1.0) + if answer.throttled { 0.0 } else { overtakers },
-            unproduced: if as_produced { mark.unproduced } else { 0.0 },
-        });
-        if unit == Unit::Tokens && window == MINUTE && !answer.throttled && overtakers + mark.racing[unit] == 0.0 {
-            self.measure_charge(limit, remaining, answer);
-        }
-    }
-
-    /// Two exact readings with no other call between them show what the second call was charged.
-    fn measure_charge(&mut self, limit: f64, remaining: f64, answer: &Answer<'_>) {
-        let (at, number, rate) = (answer.mark.stamp.at, answer.mark.total[Unit::Requests], limit / MINUTE);
-        let Some((then, earlier, level)) = self.last_exact.replace((at, number, remaining)) else { return };
-        if let Some(formula) = self.pricing.formula(answer.facts).filter(|_| number == earlier + 1.0) {
-            let before = level + rate * (at - then);
-            let noise = if before > limit + rate * NEAR { 0.0 } else { rate * 0.01 };
-            formula.observe(answer.quote.size, before.min(limit) - remaining, noise);
-        }
-    }
-
     /// Acts on a failure. `explained` means that its headers have corrected a mirror.
     pub(super) fn failed(&mut self, now: Secs, stamp: Stamp, quote: &Quote, failure: &Failure, explained: bool) {
         let mut explained = explained;
@@ -291,9 +203,7 @@ impl Meters {
 
     /// Whether nothing would be lost by forgetting the pool, other than what it has learned.
     pub(super) fn is_idle(&mut self, now: Secs) -> bool {
-        let full = |mirror: &Mirror| {
-            mirror.window > MINUTE || mirror.level(now, self.sends.total[mirror.unit]) >= mirror.limit()
-        };
+        let full = |mirror: &Mirror| mirror.window > MINUTE || mirror.is_full(now, self.sends.total[mirror.unit]);
         self.brakes.stop(now).is_none() && self.mirrors.iter().all(full) && self.budget.is_idle(now)
     }
 
@@ -314,16 +224,4 @@ impl Meters {
         limits.extend(self.guess.snapshot(now, self.budget.in_flight));
         limits
     }
-}
-
-/// The headers of one response, and the call that drew them.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Answer<'a> {
-    pub(super) readings: &'a [Reading],
-    pub(super) mark: &'a Mark,
-    pub(super) quote: &'a Quote,
-    pub(super) facts: &'a RequestFacts,
-    /// From admission until the call was sent.
-    pub(super) delay: Secs,
-    pub(super) throttled: bool,
 }

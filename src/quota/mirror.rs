@@ -8,18 +8,14 @@ use super::bucket::Bucket;
 use super::budget::{MARGIN, Stamp};
 use super::cost::{Block, Kind, Period, Unit};
 use super::exchange::{Level, unit_number};
+use super::outsider::Outsider;
 use super::sends::Sends;
 use super::{MINUTE, Secs};
 
-/// Evidence of another consumer fades over this time.
-const FADE: Secs = 5.0;
-/// With no newer reading, another consumer is taken to have stopped after this time.
-const OUTSIDER_LASTS: Secs = 60.0;
-/// This much of another consumer's peak rate is added to the margin. A margin costs quota once, not for as long as it
-/// is kept, so it can outlast a lull.
-const OUTSIDER_MARGIN: Secs = 5.0;
-const PEAK_FADE: Secs = 120.0;
-const MOST_FOR_OUTSIDERS: f64 = 0.9;
+/// A bucket that holds more than this part of its limit is taken to hold it all.
+const SHALLOW: f64 = 0.6;
+/// Where a call needs a full bucket, a margin can only be a little more time.
+const JITTER: Secs = 0.05;
 
 /// The bounds that a reading puts on the level just after its call was charged.
 #[derive(Clone, Copy, Debug)]
@@ -31,6 +27,10 @@ pub(super) struct Sighting {
     pub(super) high: f64,
     /// Output that calls in flight had reserved, some of which the provider had yet to count.
     pub(super) unproduced: f64,
+    /// The least that the bucket can hold: what it had before this call, or what it will have at its reset.
+    pub(super) holds: f64,
+    /// A reset came with it, so the bucket probably holds no more.
+    pub(super) has_reset: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -44,13 +44,13 @@ struct Anchor {
 pub(super) struct Mirror {
     pub(super) unit: Unit,
     pub(super) window: Secs,
+    limit: f64,
+    /// The most that the bucket has been shown to hold. A provider may allow 600 a minute, but only 10 at once.
+    depth: f64,
     rounding: f64,
     own: Bucket,
     anchor: Option<Anchor>,
-    /// Fading sums of the drain that our sends do not explain, and of the time that it was measured over.
-    unexplained: f64,
-    watched: Secs,
-    outside_peak: f64,
+    outsider: Outsider,
 }
 
 impl Mirror {
@@ -58,7 +58,7 @@ impl Mirror {
         let mut own = Bucket::full(limit / window, limit, now - past.age(now));
         past.replay(unit).for_each(|(at, sent)| own.take(at, sent, 0));
         own.forgive_debt(now);
-        Self { unit, window, rounding, own, anchor: None, unexplained: 0.0, watched: 0.0, outside_peak: 0.0 }
+        Self { unit, window, limit, depth: limit, rounding, own, anchor: None, outsider: Outsider::default() }
     }
 
     pub(super) fn kind(&self) -> Kind {
@@ -66,37 +66,47 @@ impl Mirror {
     }
 
     pub(super) fn limit(&self) -> f64 {
-        self.own.capacity()
+        self.limit
     }
 
     pub(super) fn set_limit(&mut self, now: Secs, limit: f64) {
         if limit != self.limit() {
             self.own.resize(now, limit / self.window, limit);
-            (self.anchor, self.unexplained, self.watched) = (None, 0.0, 0.0);
+            (self.limit, self.depth) = (limit, limit);
+            (self.anchor, self.outsider) = (None, Outsider::default());
         }
     }
 
-    /// What other consumers take each second.
-    pub(super) fn outside_rate(&self) -> f64 {
-        (self.unexplained / (self.watched + 0.5)).min(MOST_FOR_OUTSIDERS * self.own.rate()).max(0.0)
+    /// The level if we were alone, and the bucket had no top.
+    fn line(&self, anchor: Anchor, now: Secs, total: f64) -> f64 {
+        anchor.level - (total - anchor.total) + self.own.rate() * (now - anchor.stamp.at)
     }
 
-    fn line(&self, anchor: Anchor, now: Secs, total: f64, outside: f64) -> f64 {
-        let age = now - anchor.stamp.at;
-        anchor.level - (total - anchor.total) + self.own.rate() * age - outside * age.min(OUTSIDER_LASTS)
+    fn shared_line(&self, anchor: Anchor, now: Secs, total: f64) -> f64 {
+        self.line(anchor, now, total) - self.outsider.taken_in(now - anchor.stamp.at)
     }
 
     pub(super) fn level(&self, now: Secs, total: f64) -> f64 {
-        let line = self.anchor.map(|anchor| self.line(anchor, now, total, self.outside_rate()));
+        let line = self.anchor.map(|anchor| self.shared_line(anchor, now, total));
         self.own.level(now).min(line.unwrap_or(f64::INFINITY))
     }
 
+    pub(super) fn is_full(&self, now: Secs, total: f64) -> bool {
+        self.level(now, total) >= self.own.capacity()
+    }
+
+    /// The most that the provider could have had left `sent_since` ago, if it charges what we think.
+    pub(super) fn ceiling(&self, now: Secs, sent_since: f64) -> f64 {
+        self.own.level(now) + sent_since + self.limit - self.own.capacity()
+    }
+
+    /// A margin that the bucket cannot hold would be waited for in vain, and the lost refill blamed on others.
     fn margin(&self) -> f64 {
-        (MARGIN * self.own.rate()).min(0.1 * self.limit()) + self.rounding / 2.0
+        (MARGIN * self.own.rate()).min(0.1 * self.limit).min(0.4 * self.depth) + self.rounding / 2.0
     }
 
     fn outsider_margin(&self) -> f64 {
-        OUTSIDER_MARGIN.min(self.window / 10.0) * self.outside_peak
+        self.outsider.margin.min(0.1 * self.depth)
     }
 
     /// What the shared store needs to stand in for this mirror. `None` until there has been a reading.
@@ -108,19 +118,21 @@ impl Mirror {
             window: self.window,
             level: self.level(now, total),
             margin: self.margin() + self.outsider_margin(),
-            drain: self.outside_rate(),
+            drain: self.outsider.rate,
+            drain_lasts: self.outsider.lasts(),
             age: now - self.anchor?.stamp.at,
         })
     }
 
     pub(super) fn block(&self, now: Secs, total: f64, amount: f64) -> Option<Block> {
-        let (rate, outside) = (self.own.rate(), self.outside_rate());
+        let (rate, outside) = (self.own.rate(), self.outsider.rate);
         let margin = self.margin();
         let mut wait = self.own.wait(now, 0.0, amount + margin);
         if let Some(anchor) = self.anchor {
-            let wanted = (amount + margin + self.outsider_margin()).min(self.limit());
-            let short = wanted - self.line(anchor, now, total, outside);
-            let shared_for = (anchor.stamp.at + OUTSIDER_LASTS - now).max(0.0);
+            let brimming = (self.own.capacity().max(amount) + JITTER * rate).min(self.limit);
+            let wanted = (amount + margin + self.outsider_margin()).min(brimming);
+            let short = wanted - self.shared_line(anchor, now, total);
+            let shared_for = (anchor.stamp.at + self.outsider.lasts() - now).max(0.0);
             wait = wait.max((short / (rate - outside)).min((short + outside * shared_for) / rate));
         }
         self.blocked_for(wait)
@@ -128,7 +140,7 @@ impl Mirror {
 
     /// The least wait behind `ahead`: with no margin, and with other consumers gone.
     pub(super) fn forecast(&self, now: Secs, total: f64, ahead: f64, amount: f64) -> Option<Block> {
-        let line = self.line(self.anchor?, now, total, 0.0).min(self.own.level(now));
+        let line = self.line(self.anchor?, now, total).min(self.ceiling(now, 0.0));
         self.blocked_for((ahead + amount.min(self.limit()) - line) / self.own.rate())
     }
 
@@ -145,9 +157,20 @@ impl Mirror {
         self.own.adjust(now, change, stamp.turn);
     }
 
+    fn sound_depth(&mut self, now: Secs, seen: &Sighting) {
+        let depth = if self.anchor.is_some() { self.depth.max(seen.holds) } else { seen.holds };
+        // A reset that is a time of day has run down by the time that a slow answer brings it.
+        self.depth = if depth > SHALLOW * self.limit { self.limit } else { depth.max(1.0) };
+        let capacity = if seen.has_reset { self.depth } else { self.own.capacity().max(self.depth) };
+        if capacity != self.own.capacity() {
+            self.own.resize(now, self.own.rate(), capacity);
+        }
+    }
+
     /// Moves the guess only as far as the reading proves it wrong.
-    pub(super) fn observe(&mut self, seen: Sighting) {
-        let Sighting { stamp, total, low, high, unproduced } = seen;
+    pub(super) fn observe(&mut self, now: Secs, seen: Sighting) {
+        self.sound_depth(now, &seen);
+        let Sighting { stamp, total, low, high, unproduced, .. } = seen;
         let Some(anchor) = self.anchor else {
             self.anchor = Some(Anchor { stamp, total, level: low - unproduced });
             return;
@@ -158,15 +181,12 @@ impl Mirror {
         let elapsed = stamp.at - anchor.stamp.at;
         // If the bucket may have been full in between, some refill was lost, and a low reading proves that much less.
         let refilled = anchor.level + self.own.rate() * elapsed;
-        let overflowed = refilled > self.limit();
-        let alone = refilled.min(self.limit()) - (total - anchor.total);
-        let expected = alone - self.outside_rate() * elapsed.min(OUTSIDER_LASTS);
+        let overflowed = refilled > self.depth;
+        let alone = refilled.min(self.depth) - (total - anchor.total);
+        let expected = alone - self.outsider.taken_in(elapsed);
         let level = if expected > high { high - unproduced / 2.0 } else { expected.max(low - unproduced) };
         let drain = if overflowed { (alone - level).max(0.0) } else { alone - level };
-        let fade = (-elapsed / FADE).exp();
-        self.unexplained = self.unexplained * fade + drain;
-        self.watched = self.watched * fade + elapsed;
-        self.outside_peak = (self.outside_peak * (-elapsed / PEAK_FADE).exp()).max(self.outside_rate());
+        self.outsider.observe(drain, elapsed, self.own.rate());
         self.anchor = Some(Anchor { stamp, total, level });
     }
 }

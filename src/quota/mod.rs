@@ -14,6 +14,7 @@ mod guess;
 mod limits;
 mod meters;
 mod mirror;
+mod outsider;
 mod pricing;
 mod queue;
 mod ramp;
@@ -38,6 +39,8 @@ pub use snapshot::{LimitSnapshot, LimitSource, Percentiles, PoolSnapshot, Snapsh
 /// A span in seconds, or an instant as seconds since the Unix epoch on a clock that never runs backwards.
 pub(crate) type Secs = f64;
 
+/// Calls sent this close together can reach the provider in any order.
+const NEAR: Secs = 0.1;
 const MINUTE: Secs = 60.0;
 const DAY: Secs = 86_400.0;
 /// A wait below this is a rounding error.

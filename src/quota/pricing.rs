@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::budget::Budget;
-use super::charge::{DEFAULT_OUTPUT, Formula, LearnedFormula, MOST_TOKENS, Size};
+use super::charge::{DEFAULT_OUTPUT, Formula, LearnedFormula, MOST_TOKENS, Receipt, Size};
 use super::cost::{Cost, Unit};
 use super::samples::Samples;
 use super::{Ask, Secs};
@@ -14,6 +14,8 @@ use crate::wire::{Dialect, RequestFacts};
 const CACHE_LIFE: Secs = 300.0;
 const MOST_PREFIXES: usize = 4096;
 const LONG_OUTPUT: f64 = 4096.0;
+/// A provider's tokenizer can count this much more than an estimate that no usage has corrected yet.
+const UNTRIED_ESTIMATE: f64 = 1.25;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Quote {
@@ -34,6 +36,8 @@ pub(super) struct Pricing {
     pub(super) counting: Counting,
     /// For Responses, and for every other endpoint. Recordings show that they are charged differently.
     formulas: Option<[LearnedFormula; 2]>,
+    /// A provider that was thought to count usage charges the cap too, and has been seen to give it back.
+    refunds_cap: bool,
     pub(super) samples: Samples,
     /// When each prefix leaves the provider's cache.
     prefixes: HashMap<u64, Secs>,
@@ -53,12 +57,27 @@ fn usage(input: f64, cached: f64, output: f64) -> Usage {
 
 impl Pricing {
     pub(super) fn new(counting: Counting) -> Self {
-        let formulas = Formula::documented(counting.rule).map(|formula| [LearnedFormula::new(formula); 2]);
-        Self { counting, formulas, samples: Samples::default(), prefixes: HashMap::new() }
+        let formulas = Formula::documented(counting.rule).map(|formula| [formula; 2].map(LearnedFormula::new));
+        Self { counting, formulas, refunds_cap: false, samples: Samples::default(), prefixes: HashMap::new() }
     }
 
-    pub(super) fn formula(&mut self, facts: &RequestFacts) -> Option<&mut LearnedFormula> {
-        Some(&mut self.formulas.as_mut()?[endpoint(facts)])
+    /// Learns from a token reading. `surplus` is how much more it left than our own charges can explain.
+    pub(super) fn note_level(&mut self, facts: &RequestFacts, limit: f64, surplus: f64, receipt: Receipt) {
+        self.refunds_cap |= self.charge(facts).is_some() && surplus > limit / 4.0;
+        if let Some(formulas) = &mut self.formulas {
+            formulas[endpoint(facts)].observe(limit, receipt);
+        }
+    }
+
+    /// The formula that sets the charge on arrival, unless usage does.
+    fn charge(&self, facts: &RequestFacts) -> Option<Formula> {
+        let formula = self.formulas.as_ref()?[endpoint(facts)].current;
+        (self.counting.rule != ChargeRule::Usage || formula != Formula::Prompt).then_some(formula)
+    }
+
+    /// Whether what is charged on arrival is never corrected.
+    pub(super) fn is_final(&self, facts: &RequestFacts) -> bool {
+        self.charge(facts).is_some() && !(self.refunds_cap && self.counting.rule == ChargeRule::Usage)
     }
 
     fn weight(&self, facts: &RequestFacts) -> f64 {
@@ -83,7 +102,8 @@ impl Pricing {
 
         let copies = facts.copies.max(1) as f64;
         let capped = |output: f64| (output * copies).min(size.cap.unwrap_or(f64::INFINITY));
-        let (median, high) = match self.samples.typical(&ask.workload, &facts.model) {
+        let typical = self.samples.typical(&ask.workload, &facts.model);
+        let (median, high) = match typical {
             Some(typical) => {
                 // Short answers end first, so early samples run low while many calls are still under way.
                 let doubt = (1.0 - typical.calls / (budget.in_flight as f64 + typical.calls)).powi(2);
@@ -93,18 +113,21 @@ impl Pricing {
         };
         let cost = |cached: f64, output: f64, settled: bool| {
             let counted = self.counted(size.prompt, cached);
-            let tokens = match (&self.formulas, self.counting.rule) {
-                (Some(formulas), _) => match formulas[endpoint(facts)].current {
-                    Formula::Sum => size.prompt + size.cap.unwrap_or(output),
-                    formula => formula.apply(size),
-                },
+            let charge = self.charge(facts).filter(|_| !settled || self.is_final(facts));
+            let tokens = match (charge, self.counting.rule) {
+                (Some(Formula::Sum), _) => size.prompt + size.cap.unwrap_or(output),
+                (Some(formula), _) => formula.apply(size),
                 (_, ChargeRule::InputOnly) => counted,
                 (_, ChargeRule::PromptPlusCapThenUsage) if !settled => size.prompt + size.cap.unwrap_or(output),
                 _ => counted + output * self.weight(facts),
             };
             Cost::of_call(tokens, counted, output, money(ask.target.price, usage(input, cached, output)))
         };
-        let reserve = cost(cached, high, false);
+        let mut reserve = cost(cached, high, false);
+        if typical.is_none() && !ask.input.stated && self.charge(facts).is_none() {
+            let doubt = (reserve[Unit::Input] * (UNTRIED_ESTIMATE - 1.0)).round();
+            reserve += Cost::of_call(doubt, doubt, 0.0, 0.0) - Cost::REQUEST;
+        }
         let likely = cost(cacheable, median, true).zip(reserve, f64::min);
         Quote { reserve, likely, least: cost(cacheable, 0.0, false), size, input, cached }
     }
@@ -120,12 +143,16 @@ impl Pricing {
         let output = reported.output.map_or(quote.reserve[Unit::Output].max(count(output_seen)), count);
         let reserved = quote.reserve[Unit::Tokens];
         let tokens = match self.counting.rule {
-            ChargeRule::LargerOfPromptAndCap | ChargeRule::PromptPlusCap => reserved,
+            // The formula may have been learned since the call was priced.
+            _ if self.is_final(&ask.facts) => match self.charge(&ask.facts) {
+                Some(formula @ (Formula::Prompt | Formula::Larger)) => formula.apply(quote.size),
+                _ => reserved,
+            },
             ChargeRule::InputOnly => counted,
             ChargeRule::PromptPlusCapThenUsage if reported.output.is_none() => {
                 reserved.max(counted + count(output_seen) * self.weight(&ask.facts))
             }
-            ChargeRule::PromptPlusCapThenUsage | ChargeRule::Usage => counted + output * self.weight(&ask.facts),
+            _ => counted + output * self.weight(&ask.facts),
         };
         let billed = Usage { cache_write: reported.cache_write, ..usage(input, cached, output) };
         Cost::of_call(tokens, counted, output, money(ask.target.price, billed))

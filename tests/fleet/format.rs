@@ -52,7 +52,7 @@ async fn keys_and_records_are_version_1() {
         serde_json::from_str(&text).unwrap()
     };
     let (account, pool) = (read(&keys[0]), read(&keys[2]));
-    assert_eq!(fields(&pool), "born learned leases limits line mirrors stop_ends total");
+    assert_eq!(fields(&pool), "born learned leases limits line mirrors outages stop_ends total");
     assert_eq!(fields(&pool["limits"]), "requests/minute tokens/minute");
     assert_eq!(fields(&pool["limits"]["tokens/minute"]), "at expires full_at level total");
     assert_eq!(fields(&pool["learned"]["2/minute"]), "daily expires in_error limit unit");

@@ -1,10 +1,12 @@
 //! A store that refuses, hangs, or comes back empty.
 
+use futures_util::future::join_all;
 use http_body_util::BodyExt;
 use tower::{Layer, ServiceExt};
 use tower_llm_limits::sim::{Simulator, Vendor};
 use tower_llm_limits::{
-    Bound, Event, Limiter, LimiterBuilder, Limits, LlmLayer, OutagePolicy, RefusalReason, StoreState,
+    Bound, Event, Limiter, LimiterBuilder, Limits, LlmLayer, OutagePolicy, PermitRequest, Provider, RefusalReason,
+    StoreState, Usage,
 };
 
 use crate::server::Server;
@@ -121,11 +123,53 @@ async fn a_flushed_store_is_told_again() {
 }
 
 #[tokio::test]
-async fn a_record_that_is_not_ours_counts_as_an_outage() {
+async fn a_record_that_is_not_ours_counts_as_one_outage() {
     let Some(server) = Server::start() else { return };
     let events = Events::default();
     let [limiter] = fleet(&server, Limiter::builder().account(Limits::new().rpd(5)).on_event(events.listener())).await;
+    let limiters = [limiter];
+    assert_eq!(admitted(&limiters, 1, call(1, waiting(5.0))).await, 1);
     assert_eq!(server.run::<()>(&["SET", "{llm-limits}:v1:account", "rubbish"]).len(), 1);
-    assert!(limiter.acquire(call(1, waiting(20.0))).await.is_ok());
-    assert_eq!(events.seen()[0], Event::StoreLost);
+    assert_eq!(admitted(&limiters, 3, call(1, waiting(5.0))).await, 3);
+    // The store answers each roll call meanwhile, and fails the report that follows.
+    roll_calls().await;
+    assert_eq!(admitted(&limiters, 5, call(1, waiting(5.0))).await, 1);
+    assert_eq!(events.seen(), [Event::StoreLost]);
+
+    assert_eq!(server.run::<()>(&["DEL", "{llm-limits}:v1:account"]).len(), 1);
+    until("the rejoin", || events.seen().ends_with(&[Event::StoreRejoined])).await;
+    let [newcomer] = fleet(&server, Limiter::builder().account(Limits::new().rpd(7))).await;
+    assert_eq!(admitted(&[newcomer], 5, call(1, waiting(5.0))).await, 2, "the store has been told of all 5");
+}
+
+#[tokio::test]
+async fn what_each_process_spent_of_a_rolling_day_is_added_up() {
+    for policy in [OutagePolicy::LocalShare, OutagePolicy::Open] {
+        let Some(mut server) = Server::start() else { return };
+        let pair: [_; 2] = joined(&server, with_policy(Limits::new().rpd(20), policy)).await;
+        let request = || PermitRequest::new(Provider::openai(), "m").input_tokens(1).options(waiting(5.0));
+        server.kill();
+        all_are(StoreState::Lost, &pair).await;
+        assert_eq!(admitted(&pair[..1], 9, request()).await + admitted(&pair[1..], 2, request()).await, 11);
+        server.revive();
+        all_are(StoreState::Joined, &pair).await;
+        join_all(pair.iter().map(Limiter::flush)).await;
+        let newcomer: [_; 1] = fleet(&server, limited(Limits::new().rpd(20))).await;
+        assert_eq!(admitted(&newcomer, 20, request()).await, 9, "{policy:?}");
+    }
+}
+
+#[test]
+fn a_process_that_flushes_before_it_exits_is_charged_what_it_used() {
+    let Some(server) = Server::start() else { return };
+    let in_a_process = |reserved: u64| {
+        tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
+            let [limiter] = fleet(&server, Limiter::builder().account(Limits::new().tpd(1_000))).await;
+            let outcome = now(&limiter, reserved).await;
+            let outcome = outcome.map(|permit| permit.settle(Usage::new().with_input(100).with_output(0)));
+            limiter.flush().await;
+            outcome.is_ok()
+        })
+    };
+    assert_eq!([900, 850, 850].map(in_a_process), [true, true, false]);
 }

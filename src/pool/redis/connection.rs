@@ -12,7 +12,7 @@ use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use crate::quota::{Reply, Report};
 use crate::terms::ConfigError;
 
-/// A change to the keys or to what they hold needs a new version, which starts from empty records.
+/// A change that older records do not fit needs a new version, and must carry their counts over.
 const FORMAT: &str = "v1";
 
 static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("exchange.lua")));
@@ -63,7 +63,7 @@ pub(super) enum Connection {
 }
 
 impl Connection {
-    /// A Cluster's connection finds its nodes again by itself, even when the one in the URL has gone.
+    /// A Cluster's connection can find its nodes again, even when the one in the URL has gone.
     pub(super) fn mends_itself(&self) -> bool {
         matches!(self, Self::Cluster(_))
     }

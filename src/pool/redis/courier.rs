@@ -31,6 +31,7 @@ pub(in crate::pool) struct Store {
     policy: OutagePolicy,
     running: AtomicBool,
     pub(in crate::pool) has_work: Notify,
+    trip_ended: Notify,
 }
 
 impl Store {
@@ -44,6 +45,7 @@ impl Store {
             policy: options.policy,
             running: AtomicBool::new(false),
             has_work: Notify::new(),
+            trip_ended: Notify::new(),
         }))
     }
 
@@ -61,9 +63,25 @@ impl Store {
     pub(in crate::pool) fn start(shared: &Arc<Shared>) {
         let Some(store) = shared.store.as_ref().filter(|store| !store.running.load(Ordering::Acquire)) else { return };
         if let Some(runtime) = Handle::try_current().ok().filter(|_| !store.running.swap(true, Ordering::AcqRel)) {
-            let courier = Courier { shared: shared.clone(), store: store.clone(), connection: None, lost: false };
-            runtime.spawn(courier.run());
+            let (shared, store) = (shared.clone(), store.clone());
+            runtime.spawn(Courier { shared, store, connection: None, spare: None, lost: false }.run());
         }
+    }
+
+    pub(in crate::pool) async fn flush(shared: &Arc<Shared>) {
+        let Some(store) = &shared.store else { return };
+        Self::start(shared);
+        let drained = async {
+            loop {
+                let trip_ended = store.trip_ended.notified();
+                if !shared.with(|engine, _| engine.hurry_report()) {
+                    return;
+                }
+                trip_ended.await;
+            }
+        };
+        // Calls that are still running may never stop making news.
+        _ = timeout(2 * store.timeout, drained).await;
     }
 }
 
@@ -71,6 +89,8 @@ struct Courier {
     shared: Arc<Shared>,
     store: Arc<Store>,
     connection: Option<Connection>,
+    /// A connection that has failed. It may be stuck on a host that vanished, so a new one is tried first.
+    spare: Option<Connection>,
     lost: bool,
 }
 
@@ -88,6 +108,7 @@ impl Courier {
             if let Err(cause) = self.exchange(roll_call).await {
                 self.fail(&cause);
             }
+            self.store.trip_ended.notify_waiters();
         }
         while !self.lost && self.shared.with(|engine, _| engine.has_unreported()) {
             self.lost = self.exchange(false).await.is_err();
@@ -105,15 +126,21 @@ impl Courier {
             Some(connection) => connection,
             None => {
                 let limit = if self.lost { store.timeout.max(SLOW_CONNECT) } else { store.timeout };
-                self.connection.insert(timeout(limit, store.address.connect()).await.map_err(late)??)
+                let new = timeout(limit, store.address.connect()).await.unwrap_or_else(|elapsed| Err(late(elapsed)));
+                let spare = self.spare.take();
+                self.connection.insert(new.or_else(|cause| spare.ok_or(cause))?)
             }
         };
         let Some(report) = self.shared.with(|engine, now| engine.report(now, roll_call)) else { return Ok(()) };
         let member = (store.process.as_str(), LEASE + 2 * store.timeout);
         let reply =
             timeout(store.timeout, connection.exchange(&store.address, member, &report)).await.map_err(late)??;
-        self.lost = false;
-        if self.shared.with(|engine, now| engine.store_replied(now, reply)) {
+        let has_unreported = self.shared.with(|engine, now| {
+            engine.store_replied(now, reply);
+            engine.has_unreported()
+        });
+        // A store that is out of memory answers an empty report, and fails every other.
+        if (report.keys().next().is_some() || !has_unreported) && std::mem::take(&mut self.lost) {
             tracing::info!("the shared store answers again");
             self.tell(&Event::StoreRejoined);
         }
@@ -121,9 +148,9 @@ impl Courier {
     }
 
     fn fail(&mut self, cause: &str) {
-        self.connection.take_if(|connection| !connection.mends_itself());
-        self.lost = true;
-        if self.shared.with(|engine, now| engine.store_failed(now)) {
+        self.spare = self.connection.take().filter(Connection::mends_itself);
+        self.shared.with(|engine, now| engine.store_failed(now));
+        if !std::mem::replace(&mut self.lost, true) {
             tracing::warn!(cause, policy = ?self.store.policy, "the shared store is lost");
             self.tell(&Event::StoreLost);
         }

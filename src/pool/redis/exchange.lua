@@ -11,7 +11,6 @@ local INSTANT = 0.002 -- a shorter wait is none
 local HORIZON = 1 -- the longest that a call may sit on a slot while it waits for another scope
 local LINE_LASTS = 0.5 -- a place in the line for slots, unless it is asked for again
 local WINDOW_STEP = 0.5
-local DRAIN_LASTS = 60 -- with no newer reading, an outside consumer is then taken to have stopped
 local LEARNED_LASTS, IDLE_LASTS = 3600, 120
 
 -- Each shape of limit has these functions of its stored state `s` and its rule `r`:
@@ -101,7 +100,17 @@ local function drop_expired(entries)
   end
 end
 
+-- The part of an outage's spending that no earlier report brought, whose answer may have been lost.
+local function untold(offline, record)
+  local told, news = record.outages[process], {}
+  told = told and told.since == offline.since and told.spent or {}
+  for unit, amount in ipairs(offline.spent) do news[unit] = amount - (told[unit] or 0) end
+  offline.expires, record.outages[process] = now + LEARNED_LASTS, offline
+  return news
+end
+
 local function open_limits(scope, record)
+  local spent = scope.offline and untold(scope.offline, record)
   local forgot = scope.offline or (scope.born ~= 0 and scope.born ~= record.born)
   for i, rule in ipairs(scope.rules) do
     local shape, state, total = shapes[rule.shape], record.limits[rule.id], record.total[rule.unit]
@@ -109,7 +118,7 @@ local function open_limits(scope, record)
     state = state or shape.new(rule)
     shape.advance(state, rule, total - (state.total or total))
     if is_new or forgot then shape.floor(state, rule, rule.used) end
-    if scope.offline and shape == calendar then shape.correct(state, rule, scope.offline[rule.unit], now) end
+    if spent and rule.is_long then shape.correct(state, rule, spent[rule.unit], now) end
     record.limits[rule.id] = state
     scope.gauges[i] = { shape = shape, state = state, rule = rule }
   end
@@ -117,7 +126,7 @@ end
 
 -- A mirror is a bucket whose rule is stored with it, so that it binds processes that have seen no headers yet.
 local function open_mirror(scope, id, mirror)
-  local drain = now < mirror.seen_at + DRAIN_LASTS and mirror.drain or 0
+  local drain = now < mirror.seen_at + mirror.drain_lasts and mirror.drain or 0
   local rule = { bound = mirror.bound, unit = mirror.unit, limit = mirror.limit, capacity = mirror.limit }
   rule.brim, rule.margin, rule.rate = mirror.limit, mirror.margin, mirror.limit / mirror.window - drain
   bucket.advance(mirror, rule, 0)
@@ -162,12 +171,13 @@ local function open(scope, key)
   local stored = redis.call('GET', key)
   local record = stored and cmsgpack.unpack(stored) or {
     born = math.floor(now * 1000), total = { 0, 0, 0, 0, 0 }, stop_ends = 0,
-    limits = {}, mirrors = {}, learned = {}, leases = {}, line = {},
+    limits = {}, mirrors = {}, learned = {}, leases = {}, line = {}, outages = {},
   }
   scope.record, scope.gauges, scope.mirrors = record, {}, {}
   drop_expired(record.limits)
   drop_expired(record.mirrors)
   drop_expired(record.learned)
+  drop_expired(record.outages)
   open_limits(scope, record)
   for id, mirror in pairs(record.mirrors) do open_mirror(scope, id, mirror) end
   for _, change in ipairs(scope.changes) do

@@ -23,11 +23,11 @@ async fn headers_lower_and_fill_in_limits_but_never_raise_them() {
 #[tokio::test(start_paused = true)]
 async fn a_cold_pool_lets_a_handful_through_and_widens_until_headers_come() {
     let limiter = Limiter::default();
-    let mut unanswered: Vec<_> = (0..9).filter_map(|_| limiter.at_once(costing(1)).ok()).collect();
+    let mut unanswered: Vec<_> = (0..9).filter_map(|_| limiter.admit(costing(1)).now_or_never()?.ok()).collect();
     assert_eq!(unanswered.len(), 4);
     assert_near(limiter.wait_of(costing(1)).await, 0.5, 0.01);
     unanswered[0].answered(&tokens_left(90_000, 89_999), None);
-    assert_eq!((0..50).filter_map(|_| limiter.at_once(costing(1)).ok()).collect::<Vec<_>>().len(), 50);
+    assert_eq!((0..50).filter_map(|_| limiter.admit(costing(1)).now_or_never()?.ok()).collect::<Vec<_>>().len(), 50);
 }
 
 #[tokio::test(start_paused = true)]
@@ -171,4 +171,28 @@ async fn throttles_that_strike_at_any_rate_do_not_drive_the_rate_to_nothing() {
     }
     // The calls and the pauses alone take 300 s.
     assert!(started.elapsed() < secs(1000.0), "{:?}", started.elapsed());
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_burst_by_another_consumer_does_not_stop_the_pool_for_long() {
+    let limiter = limiter(Limits::new());
+    for remaining in [59_900, 0] {
+        limiter.at_once(costing(100)).unwrap().answered(&tokens_left(60_000, remaining), None);
+        sleep(secs(1.0)).await;
+    }
+    assert!(limiter.wait_of(costing(400)).await < 5.0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_estimate_is_padded_until_a_call_has_ended() {
+    let limiter = limiter(Limits::new());
+    let estimated = || {
+        let mut ask = call(Provider::gemini(), 1000, 1);
+        ask.input.stated = false;
+        ask
+    };
+    let first = limiter.open(estimated());
+    assert_eq!(first.reserved_tokens(), 1250);
+    first.settle(used(1000, 1), 0);
+    assert_eq!(limiter.open(estimated()).reserved_tokens(), 1000);
 }

@@ -6,6 +6,7 @@ mod properties;
 mod queue;
 #[cfg(feature = "sim")]
 mod simulated;
+mod undocumented;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -1,7 +1,7 @@
 //! A budget as the shared store keeps it for a whole fleet.
 
 use super::{Budget, Counter, MARGIN, Plan, QUEUED_BURST, Stamp};
-use crate::quota::cost::{Cost, Unit};
+use crate::quota::cost::{Cost, Period, Unit};
 use crate::quota::exchange::{Rule, Shape, unit_number};
 use crate::quota::window::SPAN;
 use crate::quota::{MINUTE, Secs};
@@ -15,9 +15,10 @@ impl Budget {
             let (kind, limit) = (gauge.kind, gauge.limit);
             let (rate, burst) = plan.rate_and_burst(kind, limit);
             let mut add = |shape: Shape, capacity: f64, part_used: f64| {
-                let used = (capacity * part_used).max(0.0);
+                let is_long = kind.period != Period::Minute;
+                let used = if is_long { 0.0 } else { (capacity * part_used).max(0.0) };
                 let (id, bound, unit) = (shape.id(kind), kind.bound(), unit_number(kind.unit));
-                rules.push(Rule { id, bound, unit, limit, capacity, used, shape });
+                rules.push(Rule { id, bound, unit, limit, capacity, used, is_long, shape });
             };
             let part_used = |room: f64, full: f64| (1.0 - room / full).min(1.0);
             match &mut gauge.counter {
@@ -43,7 +44,8 @@ impl Budget {
         rules.extend(self.climb.iter().map(|climb| {
             let (rate, capacity) = (climb.bucket.rate(), climb.bucket.capacity());
             let (shape, unit) = (Shape::Bucket { rate, brim: capacity }, unit_number(Unit::Input));
-            Rule { id: "ramp".into(), bound: Bound::Ramp, unit, limit: rate * MINUTE, capacity, used: 0.0, shape }
+            let limit = rate * MINUTE;
+            Rule { id: "ramp".into(), bound: Bound::Ramp, unit, limit, capacity, used: 0.0, is_long: false, shape }
         }));
         rules
     }

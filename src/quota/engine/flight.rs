@@ -1,7 +1,6 @@
 //! A call from admission to settlement. Its cost is taken in one place and corrected in one place.
 
 use super::{Admission, Engine, Flight, FlightId, Nests, Node, PoolId};
-use crate::provider::ChargeRule;
 use crate::quota::budget::Stamp;
 use crate::quota::cost::{Cost, Unit};
 use crate::quota::meters::Answer;
@@ -107,10 +106,8 @@ impl Engine {
             }
             // An error status produces nothing and is not billed, but what was charged on arrival stays.
             kept[Unit::Input] = flight.held[Unit::Input];
-            kept[Unit::Tokens] = match meters.pricing.counting.rule {
-                ChargeRule::LargerOfPromptAndCap | ChargeRule::PromptPlusCap => flight.held[Unit::Tokens],
-                _ => kept[Unit::Input],
-            };
+            let charge = if meters.pricing.is_final(&flight.ask.facts) { Unit::Tokens } else { Unit::Input };
+            kept[Unit::Tokens] = flight.held[charge];
         }
         flight.turned_away = true;
         self.correct(now, slot, kept);

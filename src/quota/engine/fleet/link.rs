@@ -39,6 +39,7 @@ pub(super) struct Link {
     /// Guests that the store has charged, and what they cost.
     pub(super) reserved: (u64, Cost),
     pub(super) changes: BTreeMap<u64, (Secs, Cost)>,
+    /// Spent without the store. It goes in every report until one is answered.
     pub(super) offline: Option<Cost>,
     pub(super) has_readings: bool,
     pub(super) has_stop: bool,
@@ -48,6 +49,8 @@ pub(super) struct Link {
     pub(super) born: f64,
     pub(super) total: Cost,
     pub(super) rules: Vec<Rule>,
+    /// An outage has started from `rules`, so the local counts are newer.
+    pub(super) inherited: bool,
     pub(super) free_slots: Option<f64>,
     pub(super) clear_at: Secs,
 
@@ -79,6 +82,7 @@ impl Link {
             born: 0.0,
             total: Cost::default(),
             rules: Vec::new(),
+            inherited: false,
             free_slots: None,
             clear_at: f64::INFINITY,
             width: FIRST_WIDTH,

@@ -85,6 +85,13 @@ impl Engine {
         self.fleet.as_ref().is_some_and(|fleet| !fleet.unreported.is_empty())
     }
 
+    /// Has any news sent at once. Returns whether there is a round trip to wait for.
+    pub(crate) fn hurry_report(&mut self) -> bool {
+        let Some(fleet) = self.fleet.as_mut().filter(|fleet| fleet.state != StoreState::Lost) else { return false };
+        fleet.urgent |= !fleet.unreported.is_empty();
+        fleet.urgent || fleet.under_way.is_some()
+    }
+
     /// What the call that is first in line for `node` waits for at the store.
     pub(super) fn store_block(&self, now: Secs, node: Node) -> Option<Block> {
         let fleet = self.fleet.as_ref()?;

@@ -37,10 +37,10 @@ impl Engine {
         asked.into_iter().for_each(|(id, ..)| self.send_back(now, id));
     }
 
-    /// The store has not answered. Returns whether that starts an outage.
-    pub(crate) fn store_failed(&mut self, now: Secs) -> bool {
+    /// The store has not answered.
+    pub(crate) fn store_failed(&mut self, now: Secs) {
         self.abandon_report(now);
-        let Some(fleet) = self.fleet.as_mut().filter(|fleet| fleet.state != StoreState::Lost) else { return false };
+        let Some(fleet) = self.fleet.as_mut().filter(|fleet| fleet.state != StoreState::Lost) else { return };
         fleet.state = StoreState::Lost;
         fleet.asking.clear();
         for (node, link) in &mut fleet.links {
@@ -63,12 +63,12 @@ impl Engine {
                 self.count_siblings(now, pool, u64::MAX);
             }
             let stamp = Stamp { at: now, turn: self.next_turn() };
-            let link = self.fleet.as_ref().and_then(|fleet| fleet.links.get(&node));
-            if let Some(rules) = link.filter(|_| policy == OutagePolicy::LocalShare).map(|link| link.rules_at(now)) {
+            let Some(link) = self.fleet.as_mut().and_then(|fleet| fleet.links.get_mut(&node)) else { continue };
+            if policy == OutagePolicy::LocalShare && !std::mem::replace(&mut link.inherited, true) {
+                let rules = link.rules_at(now);
                 self.budget_of(node).inherit(stamp, &rules);
             }
         }
-        true
     }
 
     fn refuse_everyone(&mut self, now: Secs) {
@@ -78,11 +78,10 @@ impl Engine {
         }
     }
 
-    /// The store has answered, perhaps with a roll call. Returns whether that ends an outage.
-    pub(super) fn count_fleet(&mut self, now: Secs, processes: Option<u32>) -> bool {
-        let Some(fleet) = self.fleet.as_mut() else { return false };
-        let rejoined = std::mem::replace(&mut fleet.state, StoreState::Joined) == StoreState::Lost;
-        if rejoined {
+    /// The store has answered, perhaps with a roll call.
+    pub(super) fn count_fleet(&mut self, now: Secs, processes: Option<u32>) {
+        let Some(fleet) = self.fleet.as_mut() else { return };
+        if std::mem::replace(&mut fleet.state, StoreState::Joined) == StoreState::Lost {
             (fleet.settled_at, fleet.urgent) = (now + SETTLING, true);
         }
         let settled = now >= fleet.settled_at;
@@ -90,6 +89,5 @@ impl Engine {
         if settled {
             self.set_share(now, 1.0);
         }
-        rejoined
     }
 }

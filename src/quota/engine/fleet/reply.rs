@@ -15,10 +15,10 @@ const SLOT_POLL: (Secs, Secs) = (0.01, 0.1);
 const RECHECK: Secs = 1.0;
 
 impl Engine {
-    /// Ends a round trip. Returns whether it ended an outage.
-    pub(crate) fn store_replied(&mut self, now: Secs, reply: Reply) -> bool {
-        let Some(fleet) = self.fleet.as_mut() else { return false };
-        let Some(batch) = fleet.under_way.take() else { return false };
+    /// Ends a round trip.
+    pub(crate) fn store_replied(&mut self, now: Secs, reply: Reply) {
+        let Some(fleet) = self.fleet.as_mut() else { return };
+        let Some(batch) = fleet.under_way.take() else { return };
         fleet.rounds += 1;
         let scopes: Vec<Node> = batch.scopes.iter().map(|scope| scope.0).collect();
         for ((node, rules, changed), answer) in batch.scopes.into_iter().zip(reply.scopes) {
@@ -28,7 +28,7 @@ impl Engine {
             self.hear_verdict(now, (id, serial), &scopes, cost, verdict);
         }
         scopes.into_iter().for_each(|node| self.review_holder(now, node));
-        self.count_fleet(now, reply.processes)
+        self.count_fleet(now, reply.processes);
     }
 
     fn hear_scope(&mut self, now: Secs, node: Node, mut rules: Vec<Rule>, changed: Cost, answer: ScopeReply) {
@@ -44,6 +44,7 @@ impl Engine {
         }
         rules.iter_mut().zip(answer.used).for_each(|(rule, used)| rule.used = used);
         link.users -= 1;
+        (link.offline, link.inherited) = (None, false);
         link.free_slots = slots.zip(answer.slots_used).map(|(slots, used)| slots as f64 - used);
         (link.heard_at, link.born, link.total, link.rules) = (now, answer.born, total, rules);
         link.clear_at = now + answer.clear_in.max(0.0);

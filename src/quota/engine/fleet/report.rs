@@ -6,7 +6,7 @@ use super::Batch;
 use super::link::nodes;
 use crate::quota::cost::Cost;
 use crate::quota::engine::{Engine, Node};
-use crate::quota::exchange::{CallReport, Report, ScopeReport, Slots, amounts};
+use crate::quota::exchange::{CallReport, Offline, Report, ScopeReport, Slots, amounts};
 use crate::quota::{DAY, MINUTE, Secs, StoreState};
 
 /// Bounds on one script's work, during which the store serves nobody else.
@@ -104,7 +104,7 @@ impl Engine {
             born: link.born,
             rules: rules.clone(),
             changes: changes.into_values().map(|(at, change)| (now - at, amounts(change))).collect(),
-            offline: link.offline.take().map(amounts),
+            offline: link.offline.map(|spent| Offline { since: link.heard_at, spent: amounts(spent) }),
             slots: plan.concurrency.map(|slots| Slots {
                 limit: ((slots as f64 * plan.share + 1e-9) as u64).max(1),
                 held: in_flight + link.reserved.0,

@@ -1,0 +1,70 @@
+//! Providers whose meters differ from what we first assume.
+
+use std::sync::Mutex;
+
+use super::*;
+
+/// A token bucket behind OpenAI's headers.
+struct Bucket {
+    depth: f64,
+    level: f64,
+    at: Instant,
+    throttled: u32,
+}
+
+const LIMIT: u64 = 600_000;
+const RATE: f64 = LIMIT as f64 / 60.0;
+
+impl Bucket {
+    /// Whether the amount was taken, and the headers after it. A negative amount is a refund.
+    fn take(&mut self, amount: f64) -> (bool, [Reading; 1]) {
+        self.level = (self.level + RATE * self.at.elapsed().as_secs_f64()).min(self.depth);
+        self.at = Instant::now();
+        let fits = amount <= self.level;
+        self.level = (self.level - if fits { amount } else { 0.0 }).min(self.depth);
+        self.throttled += u32::from(!fits);
+        let reset = Some(secs((self.depth - self.level) / RATE));
+        (fits, [Reading { reset, ..tokens_left(LIMIT, self.level as u64)[0] }])
+    }
+}
+
+/// Sends calls with 500 tokens of input, 100 of output and a cap of 4,000. Returns the seconds taken and the throttles.
+async fn batch(provider: Provider, depth: f64, refund: f64, calls: usize) -> (f64, u32) {
+    let (limiter, started) = (limiter(Limits::new()), Instant::now());
+    let bucket = Mutex::new(Bucket { depth, level: depth, at: started, throttled: 0 });
+    let send = async |_| loop {
+        let mut grant = limiter.admit(call(provider.clone(), 500, 4000)).await.unwrap();
+        let (fits, readings) = bucket.lock().unwrap().take(4000.0);
+        if !fits {
+            grant.answered(&readings, Some(&hinted(FailureClass::RateTokens, 1.0)));
+            continue;
+        }
+        sleep(secs(0.5)).await;
+        bucket.lock().unwrap().take(-refund);
+        grant.answered(&readings, None);
+        return grant.settle(used(500, 100), 0);
+    };
+    futures_util::future::join_all((0..calls).map(&send)).await;
+    (started.elapsed().as_secs_f64(), bucket.lock().unwrap().throttled)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_bucket_that_holds_less_than_its_limit_is_used_at_its_full_rate() {
+    for depth in [20_000.0, 100_000.0] {
+        let (took, throttled) = batch(Provider::openai(), depth, 0.0, 200).await;
+        assert!(took < 1.05 * (800_000.0 - depth) / RATE && throttled == 0, "{depth}: {took} s, {throttled}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unknown_provider_is_found_to_charge_the_cap() {
+    let (took, throttled) = batch(Provider::generic(), 600_000.0, 0.0, 300).await;
+    assert!(took < 65.0 && throttled == 0, "{took} s, {throttled}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unknown_provider_is_found_to_give_the_cap_back() {
+    let (took, throttled) = batch(Provider::generic(), 600_000.0, 3400.0, 2000).await;
+    // Real use takes 60 s, and the caps would take 740.
+    assert!(took < 130.0 && throttled == 0, "{took} s, {throttled}");
+}
