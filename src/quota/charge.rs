@@ -24,6 +24,8 @@ pub(super) enum Formula {
 }
 
 impl Formula {
+    const ALL: [Self; 3] = [Self::Prompt, Self::Larger, Self::Sum];
+
     pub(super) fn documented(rule: ChargeRule) -> Option<Self> {
         match rule {
             ChargeRule::LargerOfPromptAndCap => Some(Self::Larger),
@@ -120,7 +122,12 @@ impl LearnedFormula {
         Self { current, agreed: [0; 3], receipts: VecDeque::new() }
     }
 
-    /// The receipts of two calls in a row show what the second was charged.
+    /// Another formula that the latest measurements fit, and that is not proved yet.
+    pub(super) fn suspected(&self) -> Option<Formula> {
+        Formula::ALL.into_iter().zip(self.agreed).find_map(|(formula, agreed)| (agreed > 0).then_some(formula))
+    }
+
+    /// The receipts of two calls in a row show what the second was charged. The first is set against a full bucket.
     pub(super) fn observe(&mut self, limit: f64, new: Receipt) {
         let earlier = if new.alone {
             self.receipts.iter().find(|receipt| receipt.number == new.number - 1.0)
@@ -131,6 +138,8 @@ impl LearnedFormula {
         };
         if let Some(measured) = earlier.map(|earlier| Measured::between(earlier, &new, limit)) {
             self.weigh(measured);
+        } else if self.receipts.is_empty() {
+            self.weigh(Measured { size: new.size, charged: limit - new.remaining, noise: 0.0, certain: false });
         }
         if self.receipts.len() == KEPT_RECEIPTS {
             self.receipts.pop_front();
@@ -143,7 +152,7 @@ impl LearnedFormula {
         let error = |formula: Formula| (formula.apply(size) - charged).abs();
         // In a race, an unanswered call may lie between the two, so twice the expected charge proves nothing.
         let doubt = if certain { 0.0 } else { 1.5 * self.current.apply(size).min(charged) };
-        for (formula, agreed) in [Formula::Prompt, Formula::Larger, Formula::Sum].into_iter().zip(&mut self.agreed) {
+        for (formula, agreed) in Formula::ALL.into_iter().zip(&mut self.agreed) {
             // Another consumer can add to a charge but never take from it, so far too little is evidence by itself.
             let cheaper = certain
                 && formula == Formula::Prompt

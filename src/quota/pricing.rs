@@ -152,7 +152,12 @@ impl Pricing {
             ChargeRule::PromptPlusCapThenUsage if reported.output.is_none() => {
                 reserved.max(counted + count(output_seen) * self.weight(&ask.facts))
             }
-            _ => counted + output * self.weight(&ask.facts),
+            _ => {
+                // A refund that the provider never made would be spent before the next reading showed it.
+                let suspected = self.formulas.as_ref().and_then(|formulas| formulas[endpoint(&ask.facts)].suspected());
+                let kept = suspected.filter(|_| !self.refunds_cap).map_or(0.0, |formula| formula.apply(quote.size));
+                kept.max(counted + output * self.weight(&ask.facts))
+            }
         };
         let billed = Usage { cache_write: reported.cache_write, ..usage(input, cached, output) };
         Cost::of_call(tokens, counted, output, money(ask.target.price, billed))
