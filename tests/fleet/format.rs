@@ -56,7 +56,7 @@ async fn keys_and_records_are_version_1() {
     assert_eq!(fields(&pool["limits"]), "requests/minute tokens/minute");
     assert_eq!(fields(&pool["limits"]["tokens/minute"]), "at expires full_at level total");
     assert_eq!(fields(&pool["learned"]["2/minute"]), "daily expires in_error limit unit");
-    let mirror = "at bound drain expires full_at level limit margin seen_at unit window";
+    let mirror = "at bound drain drain_lasts expires full_at level limit margin seen_at unit window";
     assert_eq!(fields(&pool["mirrors"]["2/60"]), mirror);
     assert_eq!(fields(pool["leases"].as_object().unwrap().values().next().unwrap()), "expires slots");
     assert_eq!((&pool["total"][0], &pool["total"][1]), (&1.into(), &60.into()));
