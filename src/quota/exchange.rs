@@ -75,6 +75,8 @@ pub(super) struct ScopeReport {
     pub(super) offline: Option<Offline>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) slots: Option<Slots>,
+    /// Output that this process has reserved and not settled.
+    pub(super) unproduced: f64,
     /// The part of the store's running total that `levels` have allowed for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) known: Option<Amounts>,
@@ -106,6 +108,7 @@ pub(super) struct Rule {
     pub(super) used: f64,
     /// It spans a day or more, so what each process spent in an outage is added to it.
     pub(super) is_long: bool,
+    pub(super) is_guess: bool,
     #[serde(flatten)]
     pub(super) shape: Shape,
 }
@@ -226,6 +229,8 @@ pub(super) struct ScopeReply {
     #[serde(default)]
     pub(super) used: Vec<f64>,
     pub(super) slots_used: Option<f64>,
+    /// The part of `total` that is output which other processes have reserved and not settled.
+    pub(super) unproduced: f64,
     /// How long until everything that has been reserved is paid for.
     pub(super) clear_in: Secs,
     #[serde(default)]
@@ -256,4 +261,7 @@ pub(super) struct Obstacle {
     pub(super) limit: Option<f64>,
     #[serde(default)]
     pub(super) rate: f64,
+    /// The limit was guessed from throttles, so it may delay a call but not refuse it ahead of time.
+    #[serde(default)]
+    pub(super) is_guess: bool,
 }

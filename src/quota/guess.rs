@@ -3,6 +3,7 @@
 use super::bucket::Bucket;
 use super::budget::Stamp;
 use super::cost::{Block, Cost, Kind, Period, Unit};
+use super::exchange::{Rule, Shape, unit_number};
 use super::sends::Sends;
 use super::{LimitSnapshot, LimitSource, MINUTE, Secs};
 use crate::terms::{Bound, FailureClass};
@@ -53,6 +54,8 @@ pub(super) struct Guess {
     episode: Option<Episode>,
     /// Sent and not throttled since the last episode.
     accepted: Cost,
+    /// Calls that other processes of the fleet have sent in that time.
+    siblings: f64,
     last_turn: u64,
 }
 
@@ -75,6 +78,28 @@ impl Guess {
         Block::after(pace.bucket.wait(now, 0.0, cost[pace.unit]), pace.bound())
     }
 
+    /// A rate of calls is the whole fleet's, so that a busy process can use what the others leave. A rate of tokens is
+    /// not: it counts what was reserved, and the store knows only what is left after refunds.
+    pub(super) fn shared_rule(&self) -> Option<Rule> {
+        let pace = self.pace.as_ref().filter(|pace| pace.unit == Unit::Requests)?;
+        let (rate, capacity) = (pace.bucket.rate(), pace.bucket.capacity());
+        Some(Rule {
+            id: "guess".into(),
+            bound: pace.bound(),
+            unit: unit_number(pace.unit),
+            limit: rate * MINUTE,
+            capacity,
+            used: 0.0,
+            is_long: false,
+            is_guess: true,
+            shape: Shape::Bucket { rate, brim: capacity },
+        })
+    }
+
+    pub(super) fn count_siblings(&mut self, sent: Cost) {
+        self.siblings += sent[Unit::Requests];
+    }
+
     pub(super) fn take(&mut self, stamp: Stamp, cost: Cost, queued: bool) {
         self.accepted += cost;
         self.last_turn = stamp.turn;
@@ -84,7 +109,8 @@ impl Guess {
         let Some(pace) = &mut self.pace else { return };
         if queued {
             let elapsed = (stamp.at - pace.grown_at).min(1.0 / FLOOR);
-            let bold = GROWTH_PER_CALL * (1.0 + (self.accepted[Unit::Requests] / CALLS_TO_BOLDNESS).powi(2));
+            let calls = self.accepted[Unit::Requests] + if pace.unit == Unit::Requests { self.siblings } else { 0.0 };
+            let bold = GROWTH_PER_CALL * (1.0 + (calls / CALLS_TO_BOLDNESS).powi(2));
             let growth = if pace.ramping {
                 RAMP_GROWTH_PER_SECOND * elapsed
             } else {
@@ -107,7 +133,10 @@ impl Guess {
         if self.episode.is_some_and(|episode| stamp.turn <= episode.last_turn) {
             return;
         }
-        let accepted = std::mem::take(&mut self.accepted) - cost;
+        let (own, siblings) = (std::mem::take(&mut self.accepted) - cost, std::mem::take(&mut self.siblings));
+        let by_tokens = |sent: Cost| class == FailureClass::RateTokens && sent[Unit::Tokens] > 0.0;
+        let mut accepted = own;
+        accepted[Unit::Requests] += if by_tokens(own) { 0.0 } else { siblings };
         let previous = self.episode.replace(Episode { at: now, last_turn: self.last_turn });
         let ramping = class == FailureClass::Acceleration;
         if class == FailureClass::Concurrency || (explained && !ramping) {
@@ -124,8 +153,7 @@ impl Guess {
         };
         match measured.filter(|(sent, ..)| sent[Unit::Requests] >= LEAST_EVIDENCE) {
             Some((sent, span, cut)) => {
-                let by_tokens = class == FailureClass::RateTokens && sent[Unit::Tokens] > 0.0;
-                let unit = if by_tokens { Unit::Tokens } else { Unit::Requests };
+                let unit = if by_tokens(sent) { Unit::Tokens } else { Unit::Requests };
                 let call = sent[unit] / sent[Unit::Requests];
                 let bucket = Bucket::full((cut * sent[unit] / span).max(FLOOR * call), BURST_CALLS * call, now);
                 let calls = sent[Unit::Requests] / span;
@@ -136,7 +164,7 @@ impl Guess {
             }
             // Too soon to measure again, so the count goes on from the earlier episode.
             None if self.pace.is_some() => {
-                self.accepted = accepted;
+                (self.accepted, self.siblings) = (own, siblings);
                 self.episode = previous.map(|episode| Episode { last_turn: self.last_turn, ..episode });
                 if let Some(pace) = &mut self.pace {
                     let rate = (pace.bucket.rate() * LATER_CUT).max(FLOOR * pace.call);

@@ -4,6 +4,7 @@ mod read;
 mod shared;
 
 pub(super) use self::read::Answer;
+pub(super) use self::shared::Siblings;
 use super::brakes::Brakes;
 use super::budget::{Budget, Plan, Stamp};
 use super::cost::{Block, Cost, Kind, Period, Unit};
@@ -49,7 +50,9 @@ pub(super) struct Meters {
     pub(super) plan_is_stale: bool,
     sends: Sends,
     unanswered: Cost,
-    unproduced: f64,
+    /// Output that is reserved and not settled, here and in the rest of the fleet.
+    pub(super) unproduced: f64,
+    siblings_unproduced: f64,
 }
 
 impl Meters {
@@ -65,6 +68,7 @@ impl Meters {
             sends: Sends::default(),
             unanswered: Cost::default(),
             unproduced: 0.0,
+            siblings_unproduced: 0.0,
         }
     }
 
@@ -122,7 +126,7 @@ impl Meters {
         self.count_send(stamp, cost);
         self.unanswered += cost;
         self.unproduced += cost[Unit::Output];
-        Mark { stamp, total: self.sends.total, racing, unproduced: self.unproduced }
+        Mark { stamp, total: self.sends.total, racing, unproduced: self.unproduced + self.siblings_unproduced }
     }
 
     /// Counts a send in the mirrors alone. That is all that a sibling process's send needs.

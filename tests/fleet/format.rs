@@ -52,13 +52,14 @@ async fn keys_and_records_are_version_1() {
         serde_json::from_str(&text).unwrap()
     };
     let (account, pool) = (read(&keys[0]), read(&keys[2]));
-    assert_eq!(fields(&pool), "born learned leases limits line mirrors outages stop_ends total");
+    assert_eq!(fields(&pool), "born learned leases limits line mirrors outages stop_ends total unproduced");
     assert_eq!(fields(&pool["limits"]), "requests/minute tokens/minute");
     assert_eq!(fields(&pool["limits"]["tokens/minute"]), "at expires full_at level total");
     assert_eq!(fields(&pool["learned"]["2/minute"]), "daily expires in_error limit unit");
     let mirror = "at bound drain drain_lasts expires full_at level limit margin seen_at unit window";
     assert_eq!(fields(&pool["mirrors"]["2/60"]), mirror);
     assert_eq!(fields(pool["leases"].as_object().unwrap().values().next().unwrap()), "expires slots");
+    assert_eq!(fields(pool["unproduced"].as_object().unwrap().values().next().unwrap()), "expires output");
     assert_eq!((&pool["total"][0], &pool["total"][1]), (&1.into(), &60.into()));
     assert_eq!(fields(&account["limits"]["requests/day"]), "began ends expires total used");
 

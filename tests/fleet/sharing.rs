@@ -99,6 +99,35 @@ async fn a_sibling_is_not_taken_for_an_outsider() {
     assert!((believed - level(sent)).abs() < 6_000.0, "{believed} against {}", level(sent));
 }
 
+#[tokio::test]
+async fn a_reading_allows_for_output_that_a_sibling_has_yet_to_produce() {
+    let Some(server) = Server::start() else { return };
+    let [a, b] = fleet(&server, limited(Limits::new())).await;
+    drop(now(&a, 1).await.unwrap());
+    let _long = b.acquire(call(1, waiting(5.0)).max_output_tokens(30_000)).await.unwrap();
+    let shown = headers(&[
+        ("anthropic-ratelimit-output-tokens-limit", "60000"),
+        ("anthropic-ratelimit-output-tokens-remaining", "35000"),
+    ]);
+    now(&a, 1).await.unwrap().observe(StatusCode::OK, &shown, b"");
+    let believed = a.snapshot().pools()[0].limit(Bound::OutputTokens).unwrap().available();
+    assert!((4_000.0..15_000.0).contains(&believed), "{believed}");
+}
+
+#[tokio::test]
+async fn a_guessed_rate_counts_the_siblings_and_refuses_nothing_ahead_of_time() {
+    let Some(server) = Server::start() else { return };
+    let [a, b] = fleet(&server, limited(Limits::new())).await;
+    assert_eq!(admitted(std::slice::from_ref(&a), 10, call(1, waiting(5.0))).await, 10);
+    now(&a, 1).await.unwrap().observe(StatusCode::TOO_MANY_REQUESTS, &headers(&[]), b"");
+    roll_calls().await;
+    // The guess is 7 calls a second at most, and only `a` has made it.
+    assert_eq!(admitted(&[b], 100, call(1, waiting(5.0))).await, 100);
+    let asked = Instant::now();
+    assert_eq!(a.acquire(call(1, waiting(0.5))).await.unwrap_err().bound(), Some(Bound::Requests));
+    assert!(asked.elapsed() > secs(0.45));
+}
+
 #[test]
 fn clocks_that_disagree_do_not_refill_twice() {
     let Some(server) = Server::start() else { return };

@@ -11,6 +11,7 @@ local INSTANT = 0.002 -- a shorter wait is none
 local HORIZON = 1 -- the longest that a call may sit on a slot while it waits for another scope
 local LINE_LASTS = 0.5 -- a place in the line for slots, unless it is asked for again
 local WINDOW_STEP = 0.5
+local OUTPUT = 4 -- its place among the units
 local LEARNED_LASTS, IDLE_LASTS = 3600, 120
 
 -- Each shape of limit has these functions of its stored state `s` and its rule `r`:
@@ -171,13 +172,14 @@ local function open(scope, key)
   local stored = redis.call('GET', key)
   local record = stored and cmsgpack.unpack(stored) or {
     born = math.floor(now * 1000), total = { 0, 0, 0, 0, 0 }, stop_ends = 0,
-    limits = {}, mirrors = {}, learned = {}, leases = {}, line = {}, outages = {},
+    limits = {}, mirrors = {}, learned = {}, leases = {}, line = {}, outages = {}, unproduced = {},
   }
   scope.record, scope.gauges, scope.mirrors = record, {}, {}
   drop_expired(record.limits)
   drop_expired(record.mirrors)
   drop_expired(record.learned)
   drop_expired(record.outages)
+  drop_expired(record.unproduced)
   open_limits(scope, record)
   for id, mirror in pairs(record.mirrors) do open_mirror(scope, id, mirror) end
   for _, change in ipairs(scope.changes) do
@@ -215,6 +217,7 @@ local function longest_wait(ask)
       if wait > 0 and gauge.shape == calendar then firm = false end
       if wait > longest.wait then
         longest = { wait = wait, scope = position, bound = rule.bound, limit = rule.limit, rate = rule.rate }
+        longest.is_guess = rule.is_guess
       end
     end
   end
@@ -225,6 +228,7 @@ local function charge(scope, cost, sent_at)
   local record = scope.record
   for _, gauge in ipairs(scope.gauges) do gauge.shape.take(gauge.state, gauge.rule, cost[gauge.rule.unit], sent_at) end
   for unit = 1, #cost do record.total[unit] = record.total[unit] + cost[unit] end
+  scope.unproduced = scope.unproduced + cost[OUTPUT]
   if scope.slots then
     scope.slots.held, scope.slots_used, record.line[process] = scope.slots.held + 1, scope.slots_used + 1, nil
   end
@@ -262,6 +266,15 @@ end
 -- cjson writes an empty list as an object, so empty lists are left out.
 local function unless_empty(list) return list[1] and list or nil end
 
+-- Notes the output that this process has yet to settle, and returns that of the others.
+local function swap_unproduced(scope)
+  local entries, others = scope.record.unproduced, 0
+  entries[process] = nil
+  for _, entry in pairs(entries) do others = others + entry.output end
+  if scope.unproduced >= 1 then entries[process] = { output = scope.unproduced, expires = now + lease } end
+  return others
+end
+
 local function close(scope, key)
   local record, used, learned, clear_in = scope.record, {}, {}, 0
   for i, gauge in ipairs(scope.gauges) do
@@ -275,6 +288,7 @@ local function close(scope, key)
   if scope.slots and scope.slots.held > 0 then
     record.leases[process] = { slots = scope.slots.held, expires = now + lease }
   end
+  local unproduced = swap_unproduced(scope)
   local expires = max(now + IDLE_LASTS, record.stop_ends)
   for _, entries in ipairs({ record.limits, record.mirrors, record.learned, record.leases }) do
     for _, entry in pairs(entries) do expires = max(expires, entry.expires) end
@@ -286,7 +300,7 @@ local function close(scope, key)
   end
   return {
     born = record.born, total = scope.total, used = unless_empty(used), slots_used = scope.slots_used,
-    clear_in = clear_in, learned = unless_empty(learned),
+    unproduced = unproduced, clear_in = clear_in, learned = unless_empty(learned),
     stop = record.stop_ends > now and { record.stop, record.stop_ends - now } or nil,
   }
 end

@@ -18,7 +18,7 @@ impl Budget {
                 let is_long = kind.period != Period::Minute;
                 let used = if is_long { 0.0 } else { (capacity * part_used).max(0.0) };
                 let (id, bound, unit) = (shape.id(kind), kind.bound(), unit_number(kind.unit));
-                rules.push(Rule { id, bound, unit, limit, capacity, used, is_long, shape });
+                rules.push(Rule { id, bound, unit, limit, capacity, used, is_long, is_guess: false, shape });
             };
             let part_used = |room: f64, full: f64| (1.0 - room / full).min(1.0);
             match &mut gauge.counter {
@@ -44,8 +44,8 @@ impl Budget {
         rules.extend(self.climb.iter().map(|climb| {
             let (rate, capacity) = (climb.bucket.rate(), climb.bucket.capacity());
             let (shape, unit) = (Shape::Bucket { rate, brim: capacity }, unit_number(Unit::Input));
-            let limit = rate * MINUTE;
-            Rule { id: "ramp".into(), bound: Bound::Ramp, unit, limit, capacity, used: 0.0, is_long: false, shape }
+            let (id, bound, limit) = ("ramp".into(), Bound::Ramp, rate * MINUTE);
+            Rule { id, bound, unit, limit, capacity, used: 0.0, is_long: false, is_guess: false, shape }
         }));
         rules
     }

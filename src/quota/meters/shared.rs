@@ -5,12 +5,29 @@ use crate::quota::LimitSource;
 use crate::quota::Secs;
 use crate::quota::budget::Stamp;
 use crate::quota::cost::{Cost, Kind, Period};
-use crate::quota::exchange::{LearnedLimit, Level, numbered_unit, unit_number};
+use crate::quota::exchange::{LearnedLimit, Level, Rule, numbered_unit, unit_number};
 use crate::quota::window::SPAN;
+
+/// What the other processes did in a pool between two round trips.
+#[derive(Clone, Copy, Debug)]
+pub(in crate::quota) struct Siblings {
+    /// Their sends, less their refunds.
+    pub(in crate::quota) net: Cost,
+    /// The round trips were close enough together to say when.
+    pub(in crate::quota) recent: bool,
+    /// The output that they had reserved at the end. Its refund is no gift from the provider.
+    pub(in crate::quota) unproduced: f64,
+}
 
 impl Meters {
     /// Counts the siblings' net sends, so that readings do not blame them on an outsider.
-    pub(in crate::quota) fn count_siblings(&mut self, stamp: Stamp, net: Cost, recent: bool) {
+    pub(in crate::quota) fn count_siblings(&mut self, stamp: Stamp, siblings: Siblings) {
+        let Siblings { net, recent, unproduced } = siblings;
+        self.siblings_unproduced = unproduced;
+        if net == Cost::default() {
+            return;
+        }
+        self.guess.count_siblings(net);
         if !recent {
             // Refill has long made up for most of it, and the next reading shows how much.
             self.sends.total += net;
@@ -24,6 +41,10 @@ impl Meters {
             mirror.adjust(stamp.at, stamp, refunded[mirror.unit]);
         }
         self.sends.total += refunded;
+    }
+
+    pub(in crate::quota) fn guessed_rule(&self) -> Option<Rule> {
+        self.guess.shared_rule()
     }
 
     pub(in crate::quota) fn last_minute(&self, now: Secs) -> Cost {

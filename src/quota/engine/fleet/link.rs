@@ -10,6 +10,7 @@ use crate::quota::budget::{Budget, Plan};
 use crate::quota::cost::Cost;
 use crate::quota::engine::{Engine, Nests, Node, PoolId, PoolKey, WaiterId};
 use crate::quota::exchange::Rule;
+use crate::quota::meters::Siblings;
 use crate::quota::{Ask, LimitSnapshot, Secs, StoreState};
 use crate::terms::Bound;
 
@@ -60,9 +61,9 @@ pub(super) struct Link {
     pub(super) present: usize,
     /// Guests by when they go or ask again, then by serial number.
     pub(super) due: BTreeSet<(u64, u64, WaiterId)>,
-    /// The siblings' sends by round, and whether they are recent. They are counted in the order that the store charged
-    /// them, so those that came after one of our reservations wait for it to be sent.
-    pub(super) siblings: VecDeque<(u64, Cost, bool)>,
+    /// The siblings' sends by round. They are counted in the order that the store charged them, so those that came
+    /// after one of our reservations wait for it to be sent.
+    pub(super) siblings: VecDeque<(u64, Siblings)>,
 }
 
 impl Link {

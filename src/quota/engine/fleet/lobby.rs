@@ -161,8 +161,8 @@ impl Engine {
         let stamp = Stamp { at: now, turn: self.next_turn() };
         let Some(link) = self.fleet.as_mut().and_then(|fleet| fleet.links.get_mut(&Node::Pool(pool))) else { return };
         let count = link.siblings.partition_point(|entry| entry.0 <= round);
-        for (_, net, recent) in link.siblings.drain(..count) {
-            self.pools[pool].meters.count_siblings(stamp, net, recent);
+        for (_, siblings) in link.siblings.drain(..count) {
+            self.pools[pool].meters.count_siblings(stamp, siblings);
         }
     }
 

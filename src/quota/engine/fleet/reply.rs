@@ -4,6 +4,7 @@ use super::link::nodes;
 use crate::quota::cost::{Block, Cost};
 use crate::quota::engine::{Engine, Node, WaiterId};
 use crate::quota::exchange::{Obstacle, Reply, Rule, ScopeReply, Verdict, cost};
+use crate::quota::meters::Siblings;
 use crate::quota::{MINUTE, Secs};
 use crate::terms::RefusalReason;
 
@@ -40,7 +41,8 @@ impl Engine {
             // The store's figures are rounded to 14 digits.
             let net =
                 (total - link.total).zip(changed, |all, own| Some(all - own).filter(|n| n.abs() > 1e-3).unwrap_or(0.0));
-            link.siblings.extend((net != Cost::default()).then_some((round, net, now < link.heard_at + RECENT)));
+            let (recent, unproduced) = (now < link.heard_at + RECENT, answer.unproduced.max(0.0));
+            link.siblings.push_back((round, Siblings { net, recent, unproduced }));
         }
         rules.iter_mut().zip(answer.used).for_each(|(rule, used)| rule.used = used);
         link.users -= 1;
@@ -92,7 +94,8 @@ impl Engine {
                 let patience = self.waiters[id].0.as_ref().map_or(0.0, |waiting| waiting.patience(now));
                 // Where calls reserve more than they are likely to use, refunds may cut a wait short.
                 let hope = if may_shrink && obstacle.bound.counts_tokens() { MINUTE } else { 0.0 };
-                if patience == 0.0 || obstacle.wait.is_some_and(|wait| wait > patience + hope) {
+                let hopeless = !obstacle.is_guess && obstacle.wait.is_some_and(|wait| wait > patience + hope);
+                if patience == 0.0 || hopeless {
                     self.refuse(now, id, RefusalReason::WaitTooLong);
                 } else if holds {
                     let poll = (waited / 10.0).clamp(SLOT_POLL.0, SLOT_POLL.1);
@@ -109,7 +112,8 @@ impl Engine {
     /// Notes what the guest waits for. Returns whether it is first in line for that.
     fn hold(&mut self, now: Secs, id: WaiterId, scopes: &[Node], obstacle: Obstacle) -> bool {
         let Some(&node) = scopes.get(obstacle.scope.wrapping_sub(1)) else { return false };
-        let Obstacle { bound, wait, limit, rate, .. } = obstacle;
+        let Obstacle { bound, wait, limit, rate, is_guess, .. } = obstacle;
+        let wait = wait.filter(|_| !is_guess);
         let (wait, scope) = (wait.unwrap_or(f64::INFINITY).max(0.0), self.budget_of(node).scope);
         let seen = Some((Block { wait, bound, scope, limit, rate }, now));
         if let Some(waiting) = &mut self.waiters[id].0 {

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use super::Batch;
 use super::link::nodes;
-use crate::quota::cost::Cost;
+use crate::quota::cost::{Cost, Unit};
 use crate::quota::engine::{Engine, Node};
 use crate::quota::exchange::{CallReport, Offline, Report, ScopeReport, Slots, amounts};
+use crate::quota::meters::Meters;
 use crate::quota::{DAY, MINUTE, Secs, StoreState};
 
 /// Bounds on one script's work, during which the store serves nobody else.
@@ -84,9 +85,13 @@ impl Engine {
     fn report_scope(&mut self, now: Secs, node: Node, batch: &mut Batch) -> Option<ScopeReport> {
         let link = self.fleet.as_ref()?.links.get(&node)?;
         let (plan, queued) = (self.fleet_plan(link), link.holder.is_some() || now < link.last_held_at + 1.0);
-        let sent = if let Node::Pool(pool) = node { self.pools[pool].meters.last_minute(now) } else { Cost::default() };
+        let meters = if let Node::Pool(pool) = node { Some(&self.pools[pool].meters) } else { None };
+        let sent = meters.map(|meters| meters.last_minute(now)).unwrap_or_default();
+        let unproduced = meters.map_or(0.0, |meters| meters.unproduced + link.reserved.1[Unit::Output]);
+        let guess = meters.and_then(Meters::guessed_rule);
         let budget = self.budget_of(node);
         let (mut rules, in_flight) = (budget.rules(now, &plan, queued, sent), budget.in_flight);
+        rules.extend(guess);
 
         let fleet = self.fleet.as_mut()?;
         let link = fleet.links.get_mut(&node)?;
@@ -110,11 +115,12 @@ impl Engine {
                 held: in_flight + link.reserved.0,
                 in_line: link.holder.is_some(),
             }),
+            unproduced,
             ..ScopeReport::default()
         };
         if let (Node::Pool(pool), true) = (node, std::mem::take(&mut link.has_readings)) {
             let meters = &self.pools[pool].meters;
-            let uncounted = link.siblings.iter().fold(link.reserved.1, |sum, entry| sum + entry.1);
+            let uncounted = link.siblings.iter().fold(link.reserved.1, |sum, entry| sum + entry.1.net);
             scope.known = Some(amounts(link.total + changed - uncounted));
             (scope.levels, scope.learned) = (meters.levels(now), meters.learned_limits(now));
             let stop = meters.brakes.stop(now).filter(|_| std::mem::take(&mut link.has_stop));
