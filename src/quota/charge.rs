@@ -15,8 +15,8 @@ pub(super) const MOST_TOKENS: u64 = 1 << 36;
 const PROOF: u8 = 3;
 const KEPT_RECEIPTS: usize = 16;
 
-/// What is charged as a call arrives.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// What is charged as a call arrives, from the least to the most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Formula {
     Prompt,
     Larger,
@@ -94,7 +94,8 @@ pub(super) struct Receipt {
 struct Measured {
     size: Size,
     charged: f64,
-    noise: f64,
+    /// The refill that a late or early arrival can add or hide.
+    blur: f64,
     certain: bool,
 }
 
@@ -102,9 +103,9 @@ impl Measured {
     fn between(earlier: &Receipt, later: &Receipt, limit: f64) -> Self {
         let rate = limit / MINUTE;
         let before = earlier.remaining + if later.alone { rate * (later.at - earlier.at) } else { 0.0 };
-        let noise = if before > limit + rate * NEAR { 0.0 } else { rate * 0.01 };
+        let blur = if before > limit + rate * NEAR { 0.0 } else { rate * NEAR / 2.0 };
         let charged = before.min(limit) - later.remaining;
-        Self { size: later.size, charged, noise, certain: earlier.alone && later.alone }
+        Self { size: later.size, charged, blur, certain: earlier.alone && later.alone }
     }
 }
 
@@ -112,14 +113,15 @@ impl Measured {
 #[derive(Clone, Debug)]
 pub(super) struct LearnedFormula {
     pub(super) current: Formula,
+    documented: Formula,
     agreed: [u8; 3],
     /// Answers come in any order, so the receipt of the call before may be a few back.
     receipts: VecDeque<Receipt>,
 }
 
 impl LearnedFormula {
-    pub(super) fn new(current: Formula) -> Self {
-        Self { current, agreed: [0; 3], receipts: VecDeque::new() }
+    pub(super) fn new(documented: Formula) -> Self {
+        Self { current: documented, documented, agreed: [0; 3], receipts: VecDeque::new() }
     }
 
     /// Another formula that the latest measurements fit, and that is not proved yet.
@@ -139,7 +141,7 @@ impl LearnedFormula {
         if let Some(measured) = earlier.map(|earlier| Measured::between(earlier, &new, limit)) {
             self.weigh(measured);
         } else if self.receipts.is_empty() {
-            self.weigh(Measured { size: new.size, charged: limit - new.remaining, noise: 0.0, certain: false });
+            self.weigh(Measured { size: new.size, charged: limit - new.remaining, blur: 0.0, certain: false });
         }
         if self.receipts.len() == KEPT_RECEIPTS {
             self.receipts.pop_front();
@@ -147,16 +149,28 @@ impl LearnedFormula {
         self.receipts.push_back(new);
     }
 
-    fn weigh(&mut self, Measured { size, charged, noise, certain }: Measured) {
-        let tolerance = noise + 0.05 * charged + 8.0;
+    /// A throttle on tokens is reason enough to doubt a formula that charges less than the documents say.
+    pub(super) fn throttled(&mut self) {
+        self.current = self.current.max(self.documented);
+    }
+
+    fn weigh(&mut self, Measured { size, charged, blur, certain }: Measured) {
+        let tolerance = blur / 5.0 + 0.05 * charged + 8.0;
         let error = |formula: Formula| (formula.apply(size) - charged).abs();
-        // In a race, an unanswered call may lie between the two, so twice the expected charge proves nothing.
-        let doubt = if certain { 0.0 } else { 1.5 * self.current.apply(size).min(charged) };
+        let expected = self.current.apply(size);
+        // In a race, an unanswered call may lie between the two, so twice the expected charge proves nothing. Nor does
+        // any shortfall, which refill can explain.
+        let doubt = match (charged < expected, certain) {
+            (false, true) => 0.0,
+            (false, false) => 1.5 * expected,
+            (true, true) => blur,
+            (true, false) => f64::INFINITY,
+        };
         for (formula, agreed) in Formula::ALL.into_iter().zip(&mut self.agreed) {
             // Another consumer can add to a charge but never take from it, so far too little is evidence by itself.
             let cheaper = certain
                 && formula == Formula::Prompt
-                && (size.prompt / 2.0..self.current.apply(size)).contains(&charged)
+                && (size.prompt / 2.0..expected).contains(&charged)
                 && 2.0 * error(formula) < error(self.current);
             if error(formula) > tolerance && !cheaper {
                 *agreed = 0;

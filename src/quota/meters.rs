@@ -194,6 +194,9 @@ impl Meters {
             self.brakes.park(now, stamp.at, failure);
         } else if failure.class.is_throttle() {
             self.brakes.pause(now, failure);
+            if failure.class == FailureClass::RateTokens {
+                self.pricing.note_token_throttle();
+            }
             let (in_flight, limit_known) = (self.budget.in_flight, self.budget.has_minute_limit());
             let (class, cost, sends) = (failure.class, quote.reserve, &self.sends);
             self.guess.throttled(now, Throttle { class, stamp, cost, sends, in_flight, limit_known, explained });

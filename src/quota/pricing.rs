@@ -69,6 +69,10 @@ impl Pricing {
         }
     }
 
+    pub(super) fn note_token_throttle(&mut self) {
+        self.formulas.iter_mut().flatten().for_each(LearnedFormula::throttled);
+    }
+
     /// The formula that sets the charge on arrival, unless usage does.
     fn charge(&self, facts: &RequestFacts) -> Option<Formula> {
         let formula = self.formulas.as_ref()?[endpoint(facts)].current;

@@ -14,6 +14,8 @@ use crate::terms::{Correction, InputEstimate};
 use crate::wire::{Dialect, judge_response, read_request};
 
 const TPM: u64 = 200_000;
+/// Calls reach the provider up to this late, and so out of order.
+const NETWORK: Duration = Duration::from_millis(40);
 const PROSE: &str = "Please read the notes from this week and tell me in a few lines what was done and what is left. ";
 
 fn log_normal(rng: &mut Rng, median: f64) -> usize {
@@ -57,6 +59,7 @@ impl Caller {
                 continue;
             };
             grant.sent();
+            sleep(NETWORK.mul_f64(rng.f64())).await;
             let request = http::Request::post(path).body(Full::new(Bytes::from(body))).unwrap();
             let (head, body) = self.simulator.clone().oneshot(request).await.unwrap().into_parts();
             let (body, now) = (body.collect().await.unwrap().to_bytes(), SystemTime::now());

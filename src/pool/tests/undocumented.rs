@@ -68,3 +68,34 @@ async fn an_unknown_provider_is_found_to_give_the_cap_back() {
     // Real use takes 60 s, and the caps would take 740.
     assert!(took < 130.0 && throttled == 0, "{took} s, {throttled}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn refill_between_calls_that_race_is_not_taken_for_a_lower_charge() {
+    let (limiter, started) = (limiter(Limits::new()), Instant::now());
+    let bucket = Mutex::new(Bucket { depth: LIMIT as f64, level: 50_000.0, at: started, throttled: 0 });
+    let keep_calling = async |seed| {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        while started.elapsed() < MINUTE {
+            let cap = rng.u64(100..900);
+            let mut grant = limiter.admit(costing(cap)).await.unwrap();
+            let (_, readings) = bucket.lock().unwrap().take(cap as f64);
+            sleep(secs(0.2 + rng.f64())).await;
+            grant.answered(&readings, None);
+        }
+    };
+    futures_util::future::join_all((0..100).map(&keep_calling)).await;
+    assert_eq!(bucket.lock().unwrap().throttled, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_throttle_undoes_a_charge_below_the_documented_one() {
+    let (limiter, ask) = (limiter(Limits::new()), || call(Provider::openai(), 1000, 4000));
+    for _ in 0..5 {
+        limiter.at_once(ask()).unwrap().answered(&tokens_left(LIMIT, LIMIT - 1000), None);
+        sleep(secs(2.0)).await;
+    }
+    let mut grant = limiter.at_once(ask()).unwrap();
+    assert_eq!(grant.reserved_tokens(), 1000);
+    grant.answered(&[], Some(&hinted(FailureClass::RateTokens, 1.0)));
+    assert_eq!(limiter.admit(ask()).await.unwrap().reserved_tokens(), 4000);
+}
