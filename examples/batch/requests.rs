@@ -60,8 +60,11 @@ fn parse(text: &str) -> Result<Request, String> {
     if !text.starts_with('{') {
         return Err("it is not a JSON object".into());
     }
-    let fields: HashMap<String, &RawValue> =
-        serde_json::from_str(text).map_err(|error| error.to_string().replace(" at line 1 column ", " at column "))?;
+    let fields: HashMap<String, &RawValue> = match serde_json::from_str(text) {
+        Ok(fields) => fields,
+        Err(_) if text.contains('\r') => return Err("lines must end in LF or CRLF, not CR alone".into()),
+        Err(error) => return Err(error.to_string().replace(" at line 1 column ", " at column ")),
+    };
     if fields.get("stream").is_some_and(|stream| stream.get() == "true") {
         return Err("it asks for a stream, and a batch keeps whole responses".into());
     }

@@ -79,6 +79,13 @@ async fn bad_lines_are_named_and_the_rest_go_on_however_the_file_was_saved() {
 }
 
 #[tokio::test]
+async fn lines_that_end_in_cr_alone_are_named_as_the_cause() {
+    let bench = Bench::new(quick_provider(), format!("{}\r{}\r", chat(1), chat(2))).await;
+    let (tally, warnings) = bench.run(&[]).await.unwrap();
+    assert!(tally.bad == 1 && warnings[0].contains("CR alone"), "{warnings:?}");
+}
+
+#[tokio::test]
 async fn an_interrupted_run_resumes_without_repeating_what_was_served() {
     let bench = Bench::new(quick_provider(), chats(30)).await;
     bench.provider.script([None, None, None, None, None, Some(Fault::StallBeforeOutput)]);

@@ -61,7 +61,12 @@ impl<R: BufRead> Iterator for Reader<R> {
 }
 
 fn parse(text: &str) -> Result<Entry, Problem> {
-    let Header { version, kind } = serde_json::from_str(text)?;
+    let Header { version, kind } = match serde_json::from_str(text) {
+        Err(_) if text.contains('\r') => {
+            return Err(Problem::Line("lines must end in LF or CRLF, not CR alone".into()));
+        }
+        header => header?,
+    };
     let problem = match (version, kind.as_deref()) {
         (Some(FORMAT_VERSION), Some("call")) => return Ok(Entry::Call(serde_json::from_str(text)?)),
         (Some(FORMAT_VERSION), Some("mark")) => return Ok(Entry::Mark(serde_json::from_str::<Mark>(text)?)),

@@ -45,6 +45,7 @@ fn a_bad_line_is_named_with_its_cause_and_the_rest_are_read() {
         (br#"{"version":1,"kind":"call","final_status":"SUCCESS"}"#, "`SUCCESS`"),
         (br#"{"version":1,"kind":"mark","request_id":"a"}"#, "`accepted`"),
         (br#"{"model":"m"}"#, "`version`"),
+        (b"{}\r{}", "CR alone"),
         (b"[1]", "a JSON object"),
         (b"\xff\xfe{\0", "UTF-8"),
         (&too_long, "16 MiB"),
