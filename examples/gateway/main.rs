@@ -28,6 +28,10 @@ use crate::mistake::Mistake;
 use crate::proxy::Proxy;
 use crate::settings::Settings;
 
+/// With thousands of streams open, glibc's heap keeps fragmenting, and grows by a few percent every few minutes.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// How long calls under way may take to end after a request to stop.
 const DRAIN_TIME: Duration = Duration::from_secs(30);
 
