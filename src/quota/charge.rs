@@ -11,7 +11,7 @@ use crate::wire::{Dialect, RequestFacts};
 pub(super) const DEFAULT_OUTPUT: f64 = 1024.0;
 /// Counts are cut to this, so that one absurd figure cannot swamp the precision of running totals.
 pub(super) const MOST_TOKENS: u64 = 1 << 36;
-/// This many measured charges in a row must agree before the formula changes.
+/// This many more measured charges must fit than not before the formula changes.
 const PROOF: u8 = 3;
 const KEPT_RECEIPTS: usize = 16;
 
@@ -173,7 +173,8 @@ impl LearnedFormula {
                 && (size.prompt / 2.0..expected).contains(&charged)
                 && 2.0 * error(formula) < error(self.current);
             if error(formula) > tolerance && !cheaper {
-                *agreed = 0;
+                // Racing calls are often paired wrongly, so one misfit among them does not undo the whole case.
+                *agreed = if certain { 0 } else { agreed.saturating_sub(1) };
             } else if error(self.current) > 2.0 * tolerance + doubt {
                 *agreed += 1;
             }

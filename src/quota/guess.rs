@@ -37,6 +37,8 @@ struct Pace {
     /// The most calls a second that were accepted from one episode to the next.
     best: f64,
     grown_at: Secs,
+    /// The calls since the last episode that it has grown by.
+    grown_by: f64,
 }
 
 /// The 429s of calls that were in flight together.
@@ -107,10 +109,11 @@ impl Guess {
             *slots += 0.02;
         }
         let Some(pace) = &mut self.pace else { return };
+        let calls = self.accepted[Unit::Requests] + if pace.unit == Unit::Requests { self.siblings } else { 0.0 };
+        let new_calls = (calls - std::mem::replace(&mut pace.grown_by, calls)).max(1.0);
         if queued {
             let elapsed = (stamp.at - pace.grown_at).min(1.0 / FLOOR);
-            let calls = self.accepted[Unit::Requests] + if pace.unit == Unit::Requests { self.siblings } else { 0.0 };
-            let bold = GROWTH_PER_CALL * (1.0 + (calls / CALLS_TO_BOLDNESS).powi(2));
+            let bold = new_calls * GROWTH_PER_CALL * (1.0 + (calls / CALLS_TO_BOLDNESS).powi(2));
             let growth = if pace.ramping {
                 RAMP_GROWTH_PER_SECOND * elapsed
             } else {
@@ -159,8 +162,8 @@ impl Guess {
                 let calls = sent[Unit::Requests] / span;
                 let best =
                     if cut == FIRST_CUT { 0.0 } else { self.pace.as_ref().map_or(0.0, |pace| pace.best).max(calls) };
-                self.pace =
-                    (calls >= FUTILE * best).then_some(Pace { unit, bucket, call, ramping, best, grown_at: now });
+                let pace = Pace { unit, bucket, call, ramping, best, grown_at: now, grown_by: 0.0 };
+                self.pace = (calls >= FUTILE * best).then_some(pace);
             }
             // Too soon to measure again, so the count goes on from the earlier episode.
             None if self.pace.is_some() => {
