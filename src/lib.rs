@@ -115,6 +115,7 @@ mod manual {
         ledger "../docs/ledger.md"
         limits "../docs/limits.md"
         #[cfg(feature = "metrics")] metrics "../docs/metrics.md"
+        performance "../docs/performance.md"
         planning "../docs/planning.md"
         providers "../docs/providers.md"
         simulator "../docs/simulator.md"

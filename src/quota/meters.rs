@@ -53,6 +53,8 @@ pub(super) struct Meters {
     /// Output that is reserved and not settled, here and in the rest of the fleet.
     pub(super) unproduced: f64,
     siblings_unproduced: f64,
+    /// The siblings' latest run of sends, and when it was last added to. They race with ours like our own.
+    siblings_racing: (Secs, Cost),
 }
 
 impl Meters {
@@ -69,6 +71,7 @@ impl Meters {
             unanswered: Cost::default(),
             unproduced: 0.0,
             siblings_unproduced: 0.0,
+            siblings_racing: (now, Cost::default()),
         }
     }
 
@@ -116,8 +119,9 @@ impl Meters {
 
     pub(super) fn take(&mut self, stamp: Stamp, quote: &Quote, queued: bool) -> Mark {
         let cost = quote.reserve;
-        let racing = match self.unanswered[Unit::Requests] > 0.0 {
-            true => self.sends.since(stamp.at - NEAR).zip(self.unanswered, |near, open| near.min(open).max(0.0)),
+        let open = self.unanswered + self.racing_siblings(stamp.at);
+        let racing = match open[Unit::Requests] > 0.0 {
+            true => self.sends.since(stamp.at - NEAR).zip(open, |near, open| near.min(open).max(0.0)),
             false => Cost::default(),
         };
         self.budget.take(stamp, cost, cost - quote.likely);
@@ -127,6 +131,11 @@ impl Meters {
         self.unanswered += cost;
         self.unproduced += cost[Unit::Output];
         Mark { stamp, total: self.sends.total, racing, unproduced: self.unproduced + self.siblings_unproduced }
+    }
+
+    fn racing_siblings(&self, now: Secs) -> Cost {
+        let (heard_at, sent) = self.siblings_racing;
+        if now < heard_at + NEAR { sent } else { Cost::default() }
     }
 
     /// Counts a send in the mirrors alone. That is all that a sibling process's send needs.

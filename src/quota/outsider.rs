@@ -13,6 +13,8 @@ const LASTS: (Secs, Secs) = (2.0, 60.0);
 /// This much of its rate is kept as a margin, growing by a second for every `MARGIN_GROWS_IN` that it is seen.
 const MARGIN: (Secs, Secs) = (1.5, 5.0);
 const MARGIN_GROWS_IN: Secs = 20.0;
+/// The margin fades over this many times as long as it has been seen, so a burst that we misread costs little.
+const MARGIN_OUTLASTS: f64 = 3.0;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Outsider {
@@ -30,12 +32,15 @@ impl Outsider {
     /// `drain` is signed, so that rounding and reordering cancel out.
     pub(super) fn observe(&mut self, drain: f64, elapsed: Secs, refill: f64) {
         let (fade, memory) = ((-elapsed / FADE).exp(), (-elapsed / MEMORY).exp());
-        self.drained = self.drained * fade + drain;
         self.watched = self.watched * fade + elapsed;
+        // More than all the refill is a burst or a mistake, and would take long to fade.
+        let most = refill * (self.watched + 0.5);
+        self.drained = (self.drained * fade + drain).min(most).max(-most);
         self.rate = (self.drained / (self.watched + 0.5)).min(SHARE.1 * refill).max(0.0);
         self.seen_for = self.seen_for * memory + if self.rate > SHARE.0 * refill { elapsed } else { 0.0 };
         let covered = (MARGIN.0 + self.seen_for / MARGIN_GROWS_IN).min(MARGIN.1);
-        self.margin = (self.margin * memory).max(covered * self.rate);
+        let kept_for = (MARGIN_OUTLASTS * self.seen_for).clamp(LASTS.0, MEMORY);
+        self.margin = (self.margin * (-elapsed / kept_for).exp()).max(covered * self.rate);
     }
 
     pub(super) fn lasts(&self) -> Secs {

@@ -35,6 +35,7 @@ impl Meters {
         }
         let sent = net.zip(net, |amount, _| amount.max(0.0));
         self.count_send(stamp, sent);
+        self.siblings_racing = (stamp.at, self.racing_siblings(stamp.at) + sent);
         self.budget.count_siblings(stamp, sent);
         let refunded = net - sent;
         for mirror in self.mirrors.iter_mut().filter(|mirror| refunded[mirror.unit] < 0.0) {

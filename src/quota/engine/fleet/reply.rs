@@ -37,10 +37,12 @@ impl Engine {
         let Some(fleet) = self.fleet.as_mut() else { return };
         let Some(link) = fleet.links.get_mut(&node) else { return };
         let (total, round) = (cost(answer.total), fleet.rounds);
-        if link.born == answer.born && matches!(node, Node::Pool(_)) {
+        if matches!(node, Node::Pool(_)) {
             // The store's figures are rounded to 14 digits.
             let net =
                 (total - link.total).zip(changed, |all, own| Some(all - own).filter(|n| n.abs() > 1e-3).unwrap_or(0.0));
+            // A record that is new to us has no earlier total, but its siblings' refunds are still to come.
+            let net = if link.born == answer.born { net } else { Cost::default() };
             let (recent, unproduced) = (now < link.heard_at + RECENT, answer.unproduced.max(0.0));
             link.siblings.push_back((round, Siblings { net, recent, unproduced }));
         }
