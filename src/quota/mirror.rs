@@ -14,6 +14,8 @@ use super::{MINUTE, Secs};
 
 /// A bucket that holds more than this part of its limit is taken to hold it all.
 const SHALLOW: f64 = 0.6;
+/// The most that a bucket can lack, as a part of its limit, and be nearly full.
+const NEARLY_FULL: f64 = 0.05;
 /// Where a call needs a full bucket, a margin can only be a little more time.
 const JITTER: Secs = 0.05;
 
@@ -23,6 +25,7 @@ pub(super) struct Sighting {
     pub(super) stamp: Stamp,
     /// The pool's running total, that call included.
     pub(super) total: f64,
+    pub(super) shown: f64,
     pub(super) low: f64,
     pub(super) high: f64,
     /// Output that calls in flight had reserved, some of which the provider had yet to count.
@@ -172,7 +175,10 @@ impl Mirror {
         self.sound_depth(now, &seen);
         let Sighting { stamp, total, low, high, unproduced, .. } = seen;
         let Some(anchor) = self.anchor else {
-            self.anchor = Some(Anchor { stamp, total, level: low - unproduced });
+            // The little that is missing from a nearly full bucket is most likely output that we have reserved too.
+            let missing = self.limit - seen.shown;
+            let was_full = self.unit == Unit::Output && missing <= unproduced.min(NEARLY_FULL * self.limit);
+            self.anchor = Some(Anchor { stamp, total, level: if was_full { self.limit } else { low } - unproduced });
             return;
         };
         if stamp.turn < anchor.stamp.turn {

@@ -196,3 +196,13 @@ async fn an_estimate_is_padded_until_a_call_has_ended() {
     first.settle(used(1000, 1), 0);
     assert_eq!(limiter.open(estimated()).reserved_tokens(), 1000);
 }
+
+#[tokio::test(start_paused = true)]
+async fn output_missing_from_a_nearly_full_bucket_is_not_counted_twice() {
+    for (shown, expected) in [(58_000, 52_000.0), (30_000, 21_500.0)] {
+        let limiter = limiter(Limits::new());
+        let mut grant = limiter.at_once(call(Provider::anthropic(), 10, 8000)).unwrap();
+        grant.answered(&[Reading { meter: Meter::OutputTokens, ..tokens_left(60_000, shown)[0] }], None);
+        assert_near(limiter.available(Bound::OutputTokens), expected, 1.0);
+    }
+}

@@ -103,6 +103,7 @@ impl Meters {
         let seen = Sighting {
             stamp: mark.stamp,
             total: mark.total[unit],
+            shown: remaining,
             low: level - rounding / 2.0 - racing,
             high: level + (rounding / 2.0).max(1.0) + if throttled { 0.0 } else { overtakers },
             unproduced: if as_produced { mark.unproduced } else { 0.0 },
