@@ -164,10 +164,10 @@ mod tests {
     #[test]
     fn the_manual_shows_what_it_prints() {
         let manual = include_str!("../../docs/planning.md").replace("\r\n", "\n");
-        let sessions: Vec<_> = manual.split("$ cargo run --example plan -- ").skip(1).collect();
-        assert!(!sessions.is_empty());
-        for session in sessions {
-            let (flags, shown) = session.split_once("\n```").unwrap().0.split_once('\n').unwrap();
+        let transcripts: Vec<_> = manual.split("$ cargo run --example plan -- ").skip(1).collect();
+        assert!(!transcripts.is_empty());
+        for transcript in transcripts {
+            let (flags, shown) = transcript.split_once("\n```").unwrap().0.split_once('\n').unwrap();
             assert_eq!(plan(flags.split(' ')).unwrap(), shown);
         }
     }
