@@ -104,7 +104,8 @@ impl Meters {
             stamp: mark.stamp,
             total: mark.total[unit],
             shown: remaining,
-            low: level - rounding / 2.0 - racing,
+            // The output of racing calls is part of what is unproduced.
+            low: level - rounding / 2.0 - if unit == Unit::Output { 0.0 } else { racing },
             high: level + (rounding / 2.0).max(1.0) + if throttled { 0.0 } else { overtakers },
             unproduced: if as_produced { mark.unproduced } else { 0.0 },
             holds: remaining + rounding / 2.0 + charged.max(refill_to_reset),
