@@ -27,6 +27,8 @@ pub(crate) struct Rule {
 pub(crate) enum Shape {
     Bucket {
         rate: f64,
+        /// How long after it stops being full it begins to refill.
+        lag: Secs,
     },
     Window {
         span: Secs,

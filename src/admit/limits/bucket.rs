@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use crate::types::units::{DAY, INSTANT, Secs};
+use crate::types::units::{DAY, INSTANT, NEAR, Secs};
 
 const MOST_OWED: usize = 1024;
 
@@ -12,6 +12,8 @@ pub(crate) struct Bucket {
     capacity: f64,
     level: f64,
     at: Secs,
+    /// How long after it stops being full it begins to refill.
+    lag: Secs,
     /// What each turn took and is still missing. Refill repays the newest first, so what is owed up to a turn is the
     /// least room that the bucket has had since. A larger refund, had it been there all along, would have overflowed.
     owed: VecDeque<(u64, f64)>,
@@ -35,11 +37,21 @@ impl Bucket {
             capacity,
             level: capacity,
             at: now,
+            lag: 0.0,
             owed: VecDeque::new(),
             total_owed: 0.0,
             last_turn: 0,
             beyond: Beyond::default(),
         }
+    }
+
+    /// A provider's full bucket begins to refill only when a call arrives, which is later than we send it.
+    pub(crate) fn across_a_network(self) -> Self {
+        Self { lag: NEAR, ..self }
+    }
+
+    pub(crate) fn lag(&self) -> Secs {
+        self.lag
     }
 
     pub(crate) fn rate(&self) -> f64 {
@@ -88,11 +100,14 @@ impl Bucket {
     /// The time until `amount` fits once `ahead` has gone. More than a bucketful fits when the bucket is full.
     pub(crate) fn wait(&self, now: Secs, ahead: f64, amount: f64) -> Secs {
         let short = ahead + amount.min(self.capacity) - self.level(now);
-        if short > 0.0 { short / self.rate } else { 0.0 }
+        if short > 0.0 { (self.at - now).max(0.0) + short / self.rate } else { 0.0 }
     }
 
     pub(crate) fn take(&mut self, now: Secs, amount: f64, turn: u64) {
         self.advance(now);
+        if self.level >= self.capacity {
+            self.at = self.at.max(now + self.lag);
+        }
         self.last_turn = self.last_turn.max(turn);
         self.level -= amount;
         self.total_owed += amount;

@@ -48,7 +48,8 @@ impl EnforcedLimits {
         let bucket = Bucket::full(0.0, 0.0, now);
         match (kind.period, self.counting) {
             (Period::Minute, Some(Counting { refill: Refill::ByWindow, .. })) => Counter::Window(Window::default()),
-            (Period::Minute, _) => Counter::Bucket(bucket),
+            (Period::Minute, Some(_)) => Counter::Bucket(bucket.across_a_network()),
+            (Period::Minute, None) => Counter::Bucket(bucket),
             (Period::Day, Some(counting)) if kind.unit != Unit::Money => match counting.day_resets_in {
                 Some(zone) => Counter::Calendar(Calendar::new(Period::Day, Some(zone))),
                 None => Counter::Bucket(bucket),

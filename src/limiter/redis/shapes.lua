@@ -85,8 +85,12 @@ function bucket.floor(s, r, used)
   s.level = s.level - missing
   owe(s, 0, missing)
 end
-function bucket.wait(s, r, amount) return (min(amount + (r.margin or 0), r.capacity) - s.level) / max(r.rate, 1e-9) end
-function bucket.take(s, _, amount)
+function bucket.wait(s, r, amount)
+  local short = min(amount + (r.margin or 0), r.capacity) - s.level
+  return short > 0 and s.at - now + short / max(r.rate, 1e-9) or 0
+end
+function bucket.take(s, r, amount)
+  if s.level >= r.capacity then s.at = max(s.at, now + (r.lag or 0)) end
   s.level = s.level - amount
   owe(s, now, amount)
 end

@@ -57,7 +57,7 @@ async fn a_safety_factor_scales_rates_but_not_slots() {
         Some(Bound::Concurrency)
     );
     drop(open);
-    assert_near(limiter.wait_of(costing(900)).await, 10.0, 0.01);
+    assert_near(limiter.wait_of(costing(900)).await, 10.0 + TRANSIT, 0.01);
 }
 
 #[tokio::test(start_paused = true)]
@@ -100,8 +100,8 @@ async fn never_is_told_apart_from_later() {
         (later.reason, later.bound, later.scope),
         (RefusalReason::WaitTooLong, Some(Bound::Tokens), Some(Scope::Pool))
     );
-    assert_near(later.retry_after.unwrap().as_secs_f64(), 40.0, 0.01);
-    assert_eq!(later.excess_tokens, Some(3150));
+    assert_near(later.retry_after.unwrap().as_secs_f64(), 40.0 + TRANSIT, 0.01);
+    assert_eq!(later.excess_tokens, Some(3159));
 }
 
 #[tokio::test(start_paused = true)]
@@ -260,5 +260,5 @@ async fn a_cap_far_above_the_limit_does_not_hold_the_pool_for_long() {
     let ask = || call(Provider::anthropic(), 0, 64_000);
     limiter.open(ask()).settle(None, 400);
     assert_eq!(limiter.available(Bound::OutputTokens), 0.0);
-    assert_near(limiter.wait_of(ask()).await, 3.0, 0.01);
+    assert_near(limiter.wait_of(ask()).await, 3.0 + TRANSIT, 0.01);
 }

@@ -21,9 +21,13 @@ use super::{Grant, Limiter, PermitRequest};
 use crate::admit::cost::AdmissionRequest;
 use crate::admit::limits::Limits;
 use crate::provider::Provider;
+use crate::types::units::NEAR;
 use crate::types::{Bound, Failure, FailureClass, Meter, Priority, Reading, Refusal, Usage};
 
 const MINUTE: Duration = Duration::from_secs(60);
+
+/// How long after the first call a provider's full bucket is taken to begin to refill.
+const TRANSIT: f64 = NEAR;
 
 fn secs(seconds: f64) -> Duration {
     Duration::from_secs_f64(seconds)

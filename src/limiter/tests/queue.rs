@@ -26,7 +26,7 @@ async fn low_priority_gets_a_twentieth_and_no_more() {
     let low = crowd(&limiter, &costing(100).at(Priority::Low), 200);
     let high = crowd(&limiter, &costing(100).at(Priority::High), 200);
     assert_near(served_by(&waits(low).await, 200.0), 10.0, 1.0);
-    assert_near(waits(high).await[0], 1.0, 0.01);
+    assert_near(waits(high).await[0], 1.0 + TRANSIT, 0.01);
 }
 
 #[tokio::test(start_paused = true)]
@@ -54,14 +54,14 @@ async fn a_stream_of_new_tenants_does_not_starve_an_old_one() {
 #[tokio::test(start_paused = true)]
 async fn small_calls_do_not_starve_a_large_one_in_any_scope() {
     let nested = Limiter::builder().account(Limits::new().tpm(6000)).build().unwrap();
-    for (limiter, other_model) in [(limiter(Limits::new().tpm(6000)), "m"), (nested, "other")] {
+    for (limiter, other_model, transit) in [(limiter(Limits::new().tpm(6000)), "m", TRANSIT), (nested, "other", 0.0)] {
         drop(limiter.open(costing(6000)));
         let large = limiter.start(costing(3000), 0.0);
         for _ in 0..100 {
             sleep(secs(0.5)).await;
             limiter.start(costing(50).on(other_model), 0.0);
         }
-        assert_near(large.await.unwrap().unwrap(), 30.0, 0.01);
+        assert_near(large.await.unwrap().unwrap(), 30.0 + transit, 0.01);
     }
 }
 
@@ -116,8 +116,8 @@ async fn a_wait_is_predicted_from_the_queue_and_cut_at_its_limit() {
     let _ahead = crowd(&limiter, &costing(1000), 3);
     tokio::task::yield_now().await;
     let refusal = limiter.admit(costing(100).within(20.0)).now_or_never().unwrap().unwrap_err();
-    assert_near(refusal.retry_after.unwrap().as_secs_f64(), 31.0, 0.01);
-    assert_near(limiter.wait_of(costing(100).within(20.0).at(Priority::High)).await, 1.0, 0.01);
+    assert_near(refusal.retry_after.unwrap().as_secs_f64(), 31.0 + TRANSIT, 0.01);
+    assert_near(limiter.wait_of(costing(100).within(20.0).at(Priority::High)).await, 1.0 + TRANSIT, 0.01);
 
     let slots = super::limiter(Limits::new().concurrency(1));
     let (_open, asked) = (slots.open(costing(1)), Instant::now());
@@ -153,7 +153,7 @@ async fn a_cancelled_waiter_leaves_nothing_behind() {
     assert_eq!(limiter.snapshot().in_flight(), 1);
     drop(unwatched);
     assert_eq!(limiter.snapshot().in_flight(), 0);
-    assert_near(limiter.available(Bound::Tokens), 600.0, 1.0);
+    assert_near(limiter.available(Bound::Tokens), 100.0 * (6.0 - TRANSIT), 1.0);
 }
 
 #[tokio::test(start_paused = true)]
@@ -167,8 +167,12 @@ async fn listeners_hear_why_and_how_long_and_may_take_a_snapshot() {
     sleep(secs(3.0)).await;
     assert_eq!(limiter.snapshot().oldest_age(), Some(secs(3.0)));
     waiter.await.unwrap().unwrap();
-    let waiting = Event::Waiting { bound: Bound::Tokens, scope: Scope::Pool, estimated_start: Some(secs(4.0)) };
-    assert_eq!(*heard.lock().unwrap(), [(waiting, 1), (Event::Admitted { waited: secs(4.0) }, 0)]);
+    let heard = heard.lock().unwrap();
+    let [(Event::Waiting { bound, scope, estimated_start }, 1), (Event::Admitted { waited }, 0)] = heard[..] else {
+        panic!("{heard:?}")
+    };
+    assert_eq!((bound, scope, estimated_start), (Bound::Tokens, Scope::Pool, Some(waited)));
+    assert_near(waited.as_secs_f64(), 4.0 + TRANSIT, 0.001);
 }
 
 #[test]

@@ -136,9 +136,9 @@ async fn a_caller_hears_again_when_its_wait_changes_much_and_only_then() {
     limiter.start(costing(3000).at(Priority::High), 0.0);
     let Outcome { waited, told, .. } = waiter.await.unwrap();
     let [(_, Some(first)), (at, Some(second))] = told[..] else { panic!("{told:?}") };
-    assert_near(first, 20.0, 0.1);
+    assert_near(first, 20.0 + TRANSIT, 0.1);
     assert_near(at + second, waited, 0.1);
-    assert_near(waited, 50.0, 0.1);
+    assert_near(waited, 50.0 + TRANSIT, 0.1);
 }
 
 #[tokio::test(start_paused = true)]

@@ -21,7 +21,11 @@ impl Budget {
             let part_used = |room: f64, full: f64| (1.0 - room / full).min(1.0);
             match &mut gauge.counter {
                 Counter::Bucket(bucket) => {
-                    add(Shape::Bucket { rate }, capacity, part_used(bucket.level(now), bucket.capacity()));
+                    add(
+                        Shape::Bucket { rate, lag: bucket.lag() },
+                        capacity,
+                        part_used(bucket.level(now), bucket.capacity()),
+                    );
                 }
                 Counter::Window(window) => {
                     add(Shape::Window { span: SPAN }, in_window, part_used(window.room(now), window.capacity));
@@ -40,7 +44,7 @@ impl Budget {
         }));
         rules.extend(self.climb.iter().map(|climb| {
             let (rate, capacity) = (climb.bucket.rate(), climb.bucket.capacity());
-            let (shape, unit) = (Shape::Bucket { rate }, Unit::Input.number());
+            let (shape, unit) = (Shape::Bucket { rate, lag: 0.0 }, Unit::Input.number());
             let (id, bound, limit) = ("ramp".into(), Bound::Ramp, rate * MINUTE);
             Rule { id, bound, unit, limit, capacity, used: 0.0, is_long: false, is_guess: false, shape }
         }));

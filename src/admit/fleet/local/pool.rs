@@ -5,7 +5,7 @@ use crate::admit::fleet::{LearnedLimit, Level, Rule, Shape, SiblingSends};
 use crate::admit::limits::EnforcedLimits;
 use crate::meter::Known;
 use crate::types::snapshot::LimitSource;
-use crate::types::units::{Cost, MINUTE, NEAR, Secs, Stamp, Unit};
+use crate::types::units::{Cost, MINUTE, Secs, Stamp, Unit};
 use crate::types::{Bound, Meter};
 
 /// A limit on requests over this long or less is also kept by the store, since processes would race for it.
@@ -21,20 +21,9 @@ fn inferred_rule(known: &Known) -> Option<Rule> {
         false if known.window() <= SHORT_WINDOW => (0.9 * rate, (0.1 * known.capacity).max(1.0)),
         false => return None,
     };
-    let (id, unit, shape) = ("guess".into(), known.unit.number(), Shape::Bucket { rate });
+    let (id, unit, shape) = ("guess".into(), known.unit.number(), Shape::Bucket { rate, lag: 0.0 });
     let (bound, limit, used) = (Bound::Requests, rate * MINUTE, (capacity - known.room).max(0.0));
     Some(Rule { id, bound, unit, limit, capacity, used, is_long: false, is_guess: true, shape })
-}
-
-/// The provider's bucket of tokens begins to refill later than the store's, when the first call arrives. One process
-/// learns that from one refusal, but in a fleet each would need its own.
-fn allow_for_arrival(rule: &mut Rule) {
-    if let Shape::Bucket { rate } = rule.shape
-        && rule.bound.counts_tokens()
-        && !rule.is_long
-    {
-        rule.capacity = rule.capacity.min(rule.limit - NEAR * rate);
-    }
 }
 
 impl PoolMeters {
@@ -54,7 +43,6 @@ impl PoolMeters {
     pub(super) fn shared_rules(&mut self, now: Secs, plan: &EnforcedLimits) -> Vec<Rule> {
         self.reported = self.meter.known(now);
         let mut rules = self.budget.rules(now, plan);
-        rules.iter_mut().for_each(allow_for_arrival);
         rules.extend(self.reported.iter().find_map(inferred_rule));
         rules
     }
