@@ -99,9 +99,6 @@ impl ProviderMeter {
         let shown = &mut self.shown[at];
         let before = (shown.limit, shown.named_window);
         let reset = reading.reset.map(|reset| reset.as_secs_f64());
-        if window.is_none() && reset > Some(0.0) && reading.remaining < reading.limit {
-            shown.doubt_the_minute();
-        }
         shown.restate(now, sent.at, limit, window);
         let is_short = reading.remaining.is_some_and(|left| shows_level && shown.read(now, sent, left as f64, reset));
         let has_changed = before != (shown.limit, shown.named_window);

@@ -38,9 +38,10 @@ pub(crate) enum Charge {
     UncachedInput,
     LargerOfPromptAndCap,
     LargerOutsideResponses,
+    /// An earlier release stored it under a second name, for calls that state no cap.
+    #[serde(alias = "prompt_plus_default_cap")]
     PromptPlusCap,
     PromptPlusCapOutsideResponses,
-    PromptPlusDefaultCap,
     Usage,
     /// Halfway to the next. Provisioned throughput often counts output three or four times.
     HalfWeightedUsage,
@@ -64,10 +65,10 @@ pub(super) type Amounts = [f32; Charge::ALL.len()];
 
 impl Charge {
     #[rustfmt::skip]
-    pub(super) const ALL: [Self; 22] = [
+    pub(super) const ALL: [Self; 21] = [
         Requests, Attempts, Slots,
         Input, UncachedInput, LargerOfPromptAndCap, LargerOutsideResponses, PromptPlusCap,
-        PromptPlusCapOutsideResponses, PromptPlusDefaultCap, Usage, HalfWeightedUsage, WeightedUsage,
+        PromptPlusCapOutsideResponses, Usage, HalfWeightedUsage, WeightedUsage,
         UsageOnArrival, UsageAfterwards, CapThenUsage, CapThenWeightedUsage, BytesAndCapThenUsage,
         OutputAsProduced, OutputAfterwards, OutputOnArrival, CapThenOutput,
     ];
@@ -116,7 +117,6 @@ impl Charge {
             LargerOutsideResponses => kept(prompt.max(cap_outside_responses)),
             PromptPlusCap => kept(prompt + cap),
             PromptPlusCapOutsideResponses => kept(prompt + cap_outside_responses),
-            PromptPlusDefaultCap => kept(prompt + cap_or_default),
             Usage => (input, usage),
             HalfWeightedUsage => (input, (usage + weighted) / 2.0),
             WeightedUsage => (input, weighted),
@@ -155,7 +155,7 @@ impl Charge {
             Input => "input",
             UncachedInput => "uncached_input",
             LargerOfPromptAndCap | LargerOutsideResponses => "larger_of_prompt_and_cap",
-            PromptPlusCap | PromptPlusCapOutsideResponses | PromptPlusDefaultCap => "prompt_plus_cap",
+            PromptPlusCap | PromptPlusCapOutsideResponses => "prompt_plus_cap",
             Usage | UsageOnArrival | UsageAfterwards => "usage",
             HalfWeightedUsage | WeightedUsage => "weighted_usage",
             CapThenUsage | BytesAndCapThenUsage => "prompt_plus_cap_then_usage",

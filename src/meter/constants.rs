@@ -102,8 +102,6 @@ pub(super) const INFERRED_MARGIN: f64 = 0.01;
 pub(super) const FAR_BELOW: f64 = 0.15;
 /// A bucket is taken to hold no more than this much of its rate. A slow, deep one could explain anything.
 pub(super) const DEEPEST_BUCKET: Secs = 65.0;
-/// A bucket of tokens is taken to hold at least this much of its rate. A shallower one only mimics a limit on requests.
-pub(super) const SHALLOWEST_TOKEN_BUCKET: Secs = 0.5;
 /// The refusals that may be spent on trying out tied candidates: at first, and for each call that is sent.
 pub(super) const TRIALS: (f64, f64) = (16.0, 0.01);
 /// A test of a true limit lets through no more calls than this, since estimates and timing are that uncertain.

@@ -89,6 +89,11 @@ impl Gauge {
         Self { shape, charge, rate, next, at, used, previous: 0.0, turned_at, ends, oldest: next, unlogged }
     }
 
+    /// What it has in common with candidates that differ only in phase.
+    pub(super) fn kind(&self) -> (Form, Secs, Charge) {
+        (self.shape.form, self.shape.window, self.charge)
+    }
+
     /// Its level is a count, which has no error.
     pub(super) fn is_exact(&self) -> bool {
         matches!(self.charge, Charge::Requests | Charge::Attempts | Charge::Slots)

@@ -97,17 +97,3 @@ impl Known {
         }
     }
 }
-
-impl super::ProviderMeter {
-    pub(crate) fn forget_stop(&mut self) {
-        self.stop = Default::default();
-        self.caution.end_pause();
-        // The same refusals may have been taken for a limit.
-        self.inferred.iter_mut().for_each(|limit| limit.lapse());
-    }
-
-    pub(crate) fn forget_limits(&mut self) {
-        self.shown.clear();
-        self.inferred.clear();
-    }
-}

@@ -45,6 +45,7 @@ pub(super) struct LogPosition {
 
 impl LogPosition {
     /// Slots are counted for this process alone.
+    #[inline(always)]
     fn apply(self, charge: Charge, size: &Size) -> (f64, f64) {
         let (on_arrival, whole) = charge.apply(size);
         let calls = if charge == Charge::Slots { 1.0 } else { self.calls.into() };
@@ -113,9 +114,21 @@ impl Log {
     /// The calls that had just added to those in flight, as of `step`. Each may need a new connection, or wait its turn at
     /// the host, so a later call can overtake them all.
     pub(super) fn burst_until(&self, index: Index, step: &Step) -> f64 {
-        let steps = (self.index_at(step.last - BURST_ARRIVES)..=index).filter_map(|at| self.step(at, Charge::Slots));
+        let steps = self.steps_until(index, step, Charge::Slots);
         let added = steps.fold(0.0, |added: f64, step| (added + step.arrived + step.ended).max(0.0));
         if added > BURST_CALLS { added } else { 0.0 }
+    }
+
+    /// What all processes had just sent as of `step`, if that was many calls and more than `refill` a second.
+    pub(super) fn rush_until(&self, index: Index, step: &Step, charge: Charge, refill: f64) -> f64 {
+        let sent = |charge| self.steps_until(index, step, charge).map(|step| step.arrived).sum::<f64>();
+        let amount = sent(charge);
+        if amount > refill * BURST_ARRIVES && sent(Charge::Requests) > BURST_CALLS { amount } else { 0.0 }
+    }
+
+    /// The entries up to `step` whose calls may not all have arrived by then.
+    fn steps_until(&self, index: Index, step: &Step, charge: Charge) -> impl Iterator<Item = Step> {
+        (self.index_at(step.last - BURST_ARRIVES)..=index).filter_map(move |at| self.step(at, charge))
     }
 
     pub(super) fn steps_from(&self, index: Index, charge: Charge) -> impl Iterator<Item = Step> {

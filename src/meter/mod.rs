@@ -11,6 +11,7 @@ mod answers;
 mod caution;
 mod charge;
 mod constants;
+mod context;
 mod gauge;
 mod inferred;
 mod known;
@@ -26,7 +27,9 @@ mod spread;
 pub(crate) use self::answers::Answer;
 use self::caution::Caution;
 pub(crate) use self::charge::{Charge, Size};
-use self::constants::{DOCUMENTED, DOCUMENTED_TERM, FIRST_CALLS, FIRST_UNDERESTIMATE, HURRY, MEMORY};
+use self::constants::{DOCUMENTED_TERM, FIRST_CALLS, FIRST_UNDERESTIMATE, HURRY, MEMORY};
+pub(crate) use self::context::Given;
+use self::context::{History, MeterContext};
 use self::gauge::{Form, Shape};
 use self::inferred::{Inferred, Subject};
 pub(crate) use self::known::Known;
@@ -39,45 +42,6 @@ pub(crate) use self::spread::Spread;
 use crate::provider::Counting;
 use crate::types::units::{Block, Cost, Kind, MINUTE, Period, Secs, Unit};
 use crate::types::{Bound, Meter};
-
-/// What the user has stated of a pool, as far as it bears on the provider's meter.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Given {
-    pub(crate) rpm: Option<f64>,
-    /// Some limit is stated, so the pool need not feel its way.
-    pub(crate) has_limit: bool,
-    /// Other processes send to the same meter.
-    pub(crate) is_shared: bool,
-    /// This process's part of the meter while it cannot hear of the others. They are taken to send as it does.
-    pub(crate) share: f64,
-    /// The part of a limit stated in an error that is to be used.
-    pub(crate) safety_factor: f64,
-}
-
-/// What every limit needs in order to judge its candidates.
-#[derive(Clone, Copy, Debug)]
-struct MeterContext<'a> {
-    now: Secs,
-    log: &'a Log,
-    counting: &'a Counting,
-    output_weight: f64,
-    given: Given,
-    /// The lowest limit on requests a minute that the user or the headers have stated.
-    rpm: Option<f64>,
-    /// Calls that cannot wait for long have been waiting.
-    is_hurried: bool,
-    /// Calls that were sent before this, and are still in the log, were accepted.
-    accepted_until: Secs,
-}
-
-impl MeterContext<'_> {
-    /// What the provider's documents are worth. Of a host that has none, one guess is as good as another.
-    fn documents_lead(&self) -> f64 {
-        let Counting { rule, refill, cache_reads_are_free, .. } = *self.counting;
-        let is_unknown = rule == Counting::UNKNOWN.rule && refill == Counting::UNKNOWN.refill && !cache_reads_are_free;
-        if is_unknown { 0.0 } else { DOCUMENTED }
-    }
-}
 
 /// How long until a call fits one limit: under every plausible candidate, and soon enough to be worth a try.
 #[derive(Clone, Copy, Debug)]
@@ -104,34 +68,6 @@ pub(crate) struct Sent {
 impl Sent {
     pub(crate) fn is_withdrawn(&self) -> bool {
         self.is_withdrawn
-    }
-}
-
-/// The log, and what is needed to read it.
-#[derive(Debug)]
-struct History {
-    log: Log,
-    counting: Counting,
-    output_weight: f64,
-    given: Given,
-    rpm: Option<f64>,
-    hurried_until: Secs,
-}
-
-impl History {
-    fn at(&self, now: Secs, caution: &Caution) -> MeterContext<'_> {
-        let Self { log, counting, output_weight, given, rpm, hurried_until } = self;
-        let accepted_until = now - caution.silence();
-        MeterContext {
-            now,
-            log,
-            counting,
-            output_weight: *output_weight,
-            given: *given,
-            rpm: *rpm,
-            is_hurried: now < *hurried_until,
-            accepted_until,
-        }
     }
 }
 
@@ -383,6 +319,19 @@ impl ProviderMeter {
         self.shown.retain(|shown| now < shown.heard_at + MEMORY);
         self.inferred.retain(|limit| now < limit.heard_at + MEMORY);
         self.assume_short_check(now);
+    }
+
+    /// Ends a pause or a park whose refusals have turned out to say nothing of other calls.
+    pub(crate) fn forget_stop(&mut self) {
+        self.stop = PoolPause::default();
+        self.caution.end_pause();
+        // The same refusals may have been taken for a limit.
+        self.inferred.iter_mut().for_each(Inferred::lapse);
+    }
+
+    pub(crate) fn forget_limits(&mut self) {
+        self.shown.clear();
+        self.inferred.clear();
     }
 
     /// The limits that are believed in now.

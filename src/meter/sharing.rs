@@ -99,6 +99,13 @@ mod tests {
     }
 
     #[test]
+    fn a_stored_finding_opens_under_an_earlier_name_of_its_charge() {
+        let stored =
+            r#"{"form":"sliding","window":60,"phase":0,"charge":"prompt_plus_default_cap","rate":0,"limit":9}"#;
+        assert_eq!(serde_json::from_str::<Finding>(stored).unwrap().charge, Charge::PromptPlusCap);
+    }
+
+    #[test]
     fn a_fleet_changes_its_prices_on_more_evidence_than_one_process() {
         let (alone, in_fleet) = (readings_until_repriced(false).unwrap(), readings_until_repriced(true).unwrap());
         assert!(alone == 1 && (3..=6).contains(&in_fleet), "{alone} alone, {in_fleet} in a fleet");

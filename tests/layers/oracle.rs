@@ -47,6 +47,14 @@ fn callers_who_make_one_call_after_another_do_not_time_out_on_a_counted_minute()
 }
 
 #[test]
+fn such_callers_are_spread_over_the_minute_if_they_wait_only_half_of_it() {
+    let hasty = || LlmLayer::builder().max_wait(std::time::Duration::from_secs(30)).build().unwrap();
+    let Outcome { ours, .. } = run_with("gemini/callers/tight", hasty);
+    // A quarter fail, since a caller who is refused asks again each second. Without spreading, over 40% do.
+    assert!(ours.failed * 10 < ours.calls * 3, "{ours:?}");
+}
+
+#[test]
 fn a_host_that_shuts_calls_out_after_a_refusal_is_probed_seldom() {
     let Outcome { ours, oracle, .. } = run("blocking/batch/over");
     assert!(ours.failed == 0 && oracle.last_sent > 0.85 * ours.last_sent, "{ours:?} against {oracle:?}");

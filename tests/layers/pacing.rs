@@ -85,15 +85,15 @@ async fn a_hint_that_never_changes_is_obeyed_again_once_it_is_seen_to_count_down
         assert_eq!(send(&client, patient()).await.status(), 200);
         sleep(secs(1)).await;
     }
-    // Seven refusals start a block. Only the second block is tested.
-    assert!(provider.count() <= 200 + 7 + 4, "{}", provider.count());
+    // Seven refusals start a block. Only the second block is tested, by one call.
+    assert!(provider.count() <= 200 + 7 + 1, "{}", provider.count());
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_minutes_room_in_the_headers_is_not_taken_in_one_second() {
+/// Allows 600 calls a minute, and ten at once. Its headers count down from `shown_depth`.
+fn shallow_bucket(shown_depth: f64) -> Scripted {
     // What is used of a bucket that holds a second's calls, and when that was worked out.
     let used = Mutex::new((0.0_f64, 0.0));
-    let provider = Scripted::new(move |seen, _| {
+    Scripted::new(move |seen, _| {
         let (now, (used, at)) = (seen.at.as_secs_f64(), &mut *used.lock().unwrap());
         *used = (*used - 10.0 * (now - std::mem::replace(at, now))).max(0.0);
         let fits = *used <= 9.0;
@@ -101,9 +101,33 @@ async fn a_minutes_room_in_the_headers_is_not_taken_in_one_second() {
         let reply = if fits { Reply::ok() } else { Reply::throttle(1) };
         reply
             .header("x-ratelimit-limit-requests", 600)
-            .header("x-ratelimit-remaining-requests", (600.0 - *used).floor())
+            .header("x-ratelimit-remaining-requests", (shown_depth - *used).floor())
             .header("x-ratelimit-reset-requests", format!("{:.3}s", *used / 10.0))
-    });
+    })
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_bucket_that_never_shows_its_whole_limit_is_not_taken_to_fill_up() {
+    let provider = shallow_bucket(10.0);
+    let client = wrap(LlmLayer::new(), provider.clone());
+    let mut took = Vec::new();
+    for _ in 0..5 {
+        took.push(slowest(&send_many(&client, 40, Duration::ZERO, chat).await));
+        sleep(secs(20)).await;
+    }
+    assert!(provider.count() <= 200 + 2 && took.iter().all(|took| *took < 4.0), "{} {took:?}", provider.count());
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_calls_hint_of_over_a_minute_does_not_stop_the_calls_that_are_being_served() {
+    let provider = Scripted::new(|_, nth| if nth == 10 { Reply::throttle(90) } else { Reply::ok().after(1) });
+    let answers = send_many(&wrap(LlmLayer::new(), provider), 30, Duration::from_millis(400), chat).await;
+    assert!(served(&answers) == 29 && slowest(&answers) < 2.0, "{} {}", served(&answers), slowest(&answers));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_minutes_room_in_the_headers_is_not_taken_in_one_second() {
+    let provider = shallow_bucket(600.0);
     let answers = send_many(&wrap(LlmLayer::new(), provider.clone()), 200, Duration::ZERO, chat).await;
     let (took, refused) = (slowest(&answers), provider.count() - 200);
     assert!(served(&answers) == 200 && took < 24.0 && refused <= 12, "{took} s, {refused} refusals");

@@ -1,4 +1,4 @@
-//! Calls reach a host late and out of order, and its headers show no reset to go by.
+//! Calls reach a host late and out of order.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -6,13 +6,15 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use http::Request;
+use serde_json::json;
 use tokio::time::sleep;
 use tower::{ServiceExt, service_fn};
+use tower_llm_limits::sim::{Simulator, Vendor};
 use tower_llm_limits::{Body, Limits, LlmLayer};
 
 use crate::provider::{Reply, Scripted};
 use crate::support::*;
-use crate::throttles::{counted, patient};
+use crate::throttles::{counted, patient, served, slowest};
 
 const LIMIT: usize = 120;
 
@@ -95,4 +97,42 @@ async fn a_refusal_just_after_a_window_should_have_ended_does_not_cost_the_next(
         slow.extend((last > secs(135)).then_some((seed, last)));
     }
     assert!(slow.is_empty(), "{slow:?}");
+}
+
+/// The 429s and the seconds that 200 calls take on a stated quota, of which 150 fit at once. A connection takes 40 ms,
+/// and those of the first burst beyond `backlog` take `late` more.
+async fn cold_burst(backlog: usize, late: Duration) -> (u64, f64) {
+    let (simulator, sent) = (Simulator::builder(Vendor::OpenAi).tpm(600_000).build(), Arc::new(AtomicUsize::new(0)));
+    let host = simulator.clone();
+    let network = service_fn(move |request: Request<Body>| {
+        let (host, nth) = (host.clone(), sent.fetch_add(1, Relaxed));
+        async move {
+            sleep(if nth < 150 { Duration::from_millis(40) } else { Duration::ZERO }).await;
+            sleep(if (backlog..150).contains(&nth) { late } else { Duration::ZERO }).await;
+            host.oneshot(request).await.map(|response| response.map(Body::new)).map_err(std::io::Error::other)
+        }
+    });
+    let client = wrap(LlmLayer::builder().limits(Limits::new().tpm(600_000)).build().unwrap(), network);
+    let call = || {
+        let body = json!({"model": "m", "max_tokens": 4000, "messages": prompt(400)});
+        post("https://api.openai.com/v1/chat/completions", &body)
+    };
+    let answers = send_many(&client, 200, Duration::ZERO, call).await;
+    assert_eq!(served(&answers), 200);
+    (simulator.report().throttled(), slowest(&answers))
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stated_bucket_does_not_refill_before_the_first_call_has_arrived() {
+    assert_eq!(cold_burst(150, Duration::ZERO).await.0, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_burst_that_arrives_late_does_not_make_calls_look_cheaper() {
+    let (_, in_order) = cold_burst(150, Duration::ZERO).await;
+    let mut outcomes = Vec::new();
+    for (backlog, late) in [100, 50, 5].into_iter().flat_map(|backlog| [500, 1000, 2000].map(|late| (backlog, late))) {
+        outcomes.push(cold_burst(backlog, Duration::from_millis(late)).await);
+    }
+    assert!(outcomes.iter().all(|(refused, took)| *refused <= 2 && *took < in_order + 2.0), "{in_order} {outcomes:?}");
 }

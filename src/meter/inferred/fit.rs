@@ -187,19 +187,13 @@ fn find_rate(
     while high > low * (1.0 + INFERRED_MARGIN / 2.0) {
         let rate = (low * high).sqrt();
         let (past, latest) = replay(rate);
-        let too_shallow = charge.unit() != Unit::Requests && latest.accepted < rate * SHALLOWEST_TOKEN_BUCKET;
-        let too_fast = if shape.window > 0.0 {
-            latest.accepted < rate * shape.window
-        } else {
-            too_shallow || latest.falls > latest.rises / 2.0
-        };
+        let too_fast =
+            if shape.window > 0.0 { latest.accepted < rate * shape.window } else { latest.falls > latest.rises / 2.0 };
         *(if too_fast { &mut high } else { &mut low }) = rate;
         if shape.window > 0.0 {
             tried.clear();
         }
-        if !too_shallow {
-            tried.push((past, latest));
-        }
+        tried.push((past, latest));
     }
     // The fastest first, so that it is the one that is followed among equals.
     tried.sort_by(|a, b| b.1.gauge.rate.total_cmp(&a.1.gauge.rate));

@@ -14,9 +14,14 @@ use crate::types::Meter;
 use crate::types::units::{MINUTE, NEAR, Secs};
 
 impl Shown {
+    fn leading_kind(&self) -> Option<(Form, Secs, Charge)> {
+        self.current.first().map(|best| best.gauge.kind())
+    }
+
     fn evidence<'a>(
         sightings: &'a VecDeque<Sighting>,
         (limit, window): (f64, Option<Secs>),
+        leader: Option<(Form, Secs, Charge)>,
         context: &MeterContext<'a>,
     ) -> Evidence<'a> {
         Evidence {
@@ -26,6 +31,7 @@ impl Shown {
             window: window.unwrap_or(MINUTE),
             now: context.now,
             miss_weight: if context.given.is_shared { MISS_IN_FLEET } else { 1.0 },
+            leader,
         }
     }
 
@@ -65,7 +71,8 @@ impl Shown {
         self.sightings.iter().map(holds).reduce(f64::max).filter(|depth| can_tell && *depth < SHALLOW * self.limit)
     }
 
-    fn search(&mut self, context: &MeterContext<'_>) {
+    /// `before` is the kind that led at the last look.
+    fn search(&mut self, context: &MeterContext<'_>, before: Option<(Form, Secs, Charge)>) {
         let MeterContext { log, counting, now, .. } = *context;
         let gone = self.sightings.partition_point(|seen| seen.entry < log.start());
         self.sightings.drain(..gone);
@@ -90,7 +97,8 @@ impl Shown {
                 search.shapes.push((Shape { form: Form::Fixed, window, phase }, handicap(Form::Fixed)));
             }
         }
-        let (evidence, end) = (Self::evidence(&self.sightings, (self.limit, self.named_window), context), log.end());
+        let (evidence, end) =
+            (Self::evidence(&self.sightings, (self.limit, self.named_window), before, context), log.end());
         let found = search.run(|shape, charge, handicap, field| {
             let gauge = Gauge::new(shape, charge, self.limit / shape.window, log);
             let shallow = (shape.form == Form::Bucket).then(|| self.shallow_depth(gauge.rate)).flatten();
@@ -104,12 +112,9 @@ impl Shown {
                 field.enter((past, latest));
             }
         });
-        let leader = |tracks: &[Track]| {
-            tracks.first().map(|track| (track.gauge.shape.form, track.gauge.shape.window, track.gauge.charge))
-        };
-        let before = leader(&self.current);
+        let followed = self.leading_kind();
         (self.tracks, self.current) = found.into_iter().unzip();
-        let gap = if leader(&self.current) == before { 2.0 * self.search_gap } else { self.search_gap / 2.0 };
+        let gap = if self.leading_kind() == followed { 2.0 * self.search_gap } else { self.search_gap / 2.0 };
         (self.searched_at, self.search_gap) = (now, gap.clamp(SEARCH_GAP.0, SEARCH_GAP.1));
         self.searched_score = self.current.first().map_or(0.0, Scored::score);
     }
@@ -126,8 +131,8 @@ impl Shown {
         if std::mem::replace(&mut self.looked_at, moment) == moment {
             return;
         }
-        let (evidence, settled) =
-            (Self::evidence(&self.sightings, (self.limit, self.named_window), context), self.settled(context));
+        let (leader, settled) = (self.leading_kind(), self.settled(context));
+        let evidence = Self::evidence(&self.sightings, (self.limit, self.named_window), leader, context);
         let since = context.now - self.searched_at;
         if since < SEARCH_GAP.1 && self.tracks.first().is_some_and(|track| track.gauge.next >= context.log.start()) {
             self.current.clear();
@@ -144,6 +149,6 @@ impl Shown {
                 return;
             }
         }
-        self.search(context);
+        self.search(context, leader);
     }
 }

@@ -24,7 +24,6 @@ pub(super) struct Shown {
     pub(super) limit: f64,
     /// The window that the headers name or suggest.
     pub(super) named_window: Option<Secs>,
-    is_minute_doubted: bool,
     /// Half the step that `remaining` is rounded to.
     rounding: f64,
     pub(super) heard_at: Secs,
@@ -58,7 +57,6 @@ impl Shown {
             meter,
             limit,
             named_window: None,
-            is_minute_doubted: false,
             rounding: step.saturating_sub(1) as f64 / 2.0,
             heard_at: now,
             stated_as_of: 0.0,
@@ -94,7 +92,7 @@ impl Shown {
 
     /// Takes in the limit in the answer to a call that was sent at `sent_at`.
     pub(super) fn restate(&mut self, now: Secs, sent_at: Secs, limit: f64, window: Option<Secs>) {
-        let window = window.or(self.named_window).filter(|window| *window != MINUTE || !self.is_minute_doubted);
+        let window = window.or(self.named_window);
         if limit != self.limit || window != self.named_window {
             (self.limit, self.named_window) = (limit, window);
             self.tracks.clear();
@@ -102,11 +100,6 @@ impl Shown {
         }
         self.stated_as_of = self.stated_as_of.max(sent_at);
         (self.heard_at, self.stated_times) = (now, self.stated_times.saturating_add(1));
-    }
-
-    /// A reset did not fit a bucket that refills in a minute, so those that do fit may do so by chance.
-    pub(super) fn doubt_the_minute(&mut self) {
-        self.is_minute_doubted = true;
     }
 
     /// The best candidate's window.

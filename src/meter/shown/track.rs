@@ -8,7 +8,7 @@ use crate::meter::constants::{
     DOCUMENTED, DRAIN_FADES, ERROR_FADES, FAIR_PART, HINT_ERROR, HURRY, LEAST_REFILL, MARGIN, ODD_WAIT, OTHERS_BURST,
     PLAUSIBLE, SMALL_MISS, UNEVEN_OUTPUT, UNEXPLAINED_ROOM,
 };
-use crate::meter::gauge::{Form, Gauge};
+use crate::meter::gauge::{Form, Gauge, Shape};
 use crate::meter::log::{Index, Log, Step};
 use crate::meter::search::{Scored, faded};
 use crate::types::units::{NEAR, Secs, Unit};
@@ -41,6 +41,8 @@ pub(super) struct Evidence<'a> {
     pub(super) now: Secs,
     /// What a miss of the level counts for.
     pub(super) miss_weight: f64,
+    /// The kind of candidate that led before.
+    pub(super) leader: Option<(Form, Secs, Charge)>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -129,27 +131,22 @@ impl Track {
         let (miss, judged) = (miss_with(1.0), miss_with((self.gauge.shape.window / evidence.window).min(1.0)));
         // A level that was too hopeful goes on toward what the reading says if the calls arrived in order.
         let change = miss + miss.min(high + more - level).max(0.0);
-        // Calls that this one overtook will still take their room. The miss counts all the same, or no charge could lose.
+        // Calls that this one overtook will still take their room.
         let on_the_way = if change < 0.0 { log.burst_until(index, step) * charge.apply(&seen.size).0 } else { 0.0 };
         self.gauge.correct(change + on_the_way.min(change.abs()));
-        let underestimated = if charge.unit() == Unit::Output { 0.0 } else { self.unseen(log) };
-        let [miss, judged] = [miss, judged].map(|miss| miss - miss.min(underestimated).max(0.0));
 
         let (form, window) = (self.gauge.shape.form, self.gauge.shape.window);
         let refill = evidence.limit / window;
-        // What was used before the first reading may well have been used by others.
-        let most_penalty = if self.read_at.is_none() && judged > 0.0 { 2.0 * DOCUMENTED } else { f64::INFINITY };
+        // In a rush the log has calls out of order, most of all those of other processes. A cheaper charge of tokens would
+        // then fit better, and let too many go. So room that the rush could account for is not held against the leader.
+        let is_spared = judged < 0.0 && charge.unit() != Unit::Requests && evidence.leader == Some(self.gauge.kind());
+        let rush = if is_spared { log.rush_until(index, step, charge, refill) } else { 0.0 };
+        let out_of_order = (rush - own).min(-judged).max(0.0);
+        let (judged, vagueness) = (judged + out_of_order, (more + high - low + out_of_order) / refill);
+        let vagueness = self.gauge.time_error(self.capacity) + if form == Form::Bucket { vagueness } else { 0.0 };
         // A window may just be ending late, so refusals in quick succession do not bear each other out.
         let is_same_refusal = seen.refused && self.read_at.is_some_and(|read_at| step.last < read_at + ODD_WAIT.1);
-        if let Some(elapsed) = self.read_at.replace(step.last).map(|read_at| step.last - read_at) {
-            // More than all the refill is a burst or a mistake, and says little of what comes next.
-            let most = refill * (elapsed + 5.0 * NEAR);
-            let (miss, fade) = (miss.min(most).max(-most), (-elapsed / ERROR_FADES).exp());
-            self.errors = (fade * self.errors.0 + miss.max(0.0).powi(2), fade * self.errors.1 + elapsed);
-            if form != Form::Sliding {
-                self.drain = (self.drain + miss / (DRAIN_FADES + elapsed)).clamp(0.0, (1.0 - LEAST_REFILL) * refill);
-            }
-        }
+        self.learn_from(miss, step.last, refill);
         self.surprise = if is_same_refusal { miss.max(self.surprise) } else { miss };
         let calls = (std::mem::take(&mut self.unread).1 / 2.0).max(1.0);
         let small = match charge.unit() {
@@ -160,22 +157,36 @@ impl Track {
         // Any candidate that charges too little could blame others for the rest, so that has a price.
         let others = self.drain * evidence.window / evidence.limit + self.gauge.unlogged().abs() / evidence.limit;
         let penalty = (judged.abs() / small).ln_1p() * if judged < 0.0 { UNEXPLAINED_ROOM } else { 1.0 };
-        self.score += evidence.miss_weight * faded(evidence.now - step.last) * (penalty.min(most_penalty) + others);
+        self.score += evidence.miss_weight * faded(evidence.now - step.last) * (penalty + others);
+        self.judge_times(evidence, seen, vagueness, is_latest);
+    }
+
+    /// Puts a miss of the reading `at` down to error and to another consumer.
+    fn learn_from(&mut self, miss: f64, at: Secs, refill: f64) {
+        if let Some(elapsed) = self.read_at.replace(at).map(|read_at| at - read_at) {
+            // More than all the refill is a burst or a mistake, and says little of what comes next.
+            let most = refill * (elapsed + 5.0 * NEAR);
+            let (miss, fade) = (miss.min(most).max(-most), (-elapsed / ERROR_FADES).exp());
+            self.errors = (fade * self.errors.0 + miss.max(0.0).powi(2), fade * self.errors.1 + elapsed);
+            if self.gauge.shape.form != Form::Sliding {
+                self.drain = (self.drain + miss / (DRAIN_FADES + elapsed)).clamp(0.0, (1.0 - LEAST_REFILL) * refill);
+            }
+        }
+    }
+
+    /// Judges the hint and the reset of the reading that the gauge has just taken in. Each may be off by `vagueness`.
+    fn judge_times(&mut self, evidence: &Evidence<'_>, seen: &Sighting, vagueness: Secs, is_latest: bool) {
+        let (Gauge { shape: Shape { form, window, .. }, charge, at, .. }, log) = (self.gauge, evidence.log);
         if let Some(room_at) = seen.room_at.filter(|_| form != Form::Sliding) {
-            let expected = self.gauge.time_at(self.capacity - needs, 0.0, log).max(step.last);
-            let is_off = (expected - room_at).abs()
-                > HINT_ERROR
-                    + self.gauge.time_error(self.capacity)
-                    + (more + high - low) / refill * f64::from(u8::from(form == Form::Bucket));
-            self.score += if is_off { faded(evidence.now - step.last) * PLAUSIBLE } else { 0.0 };
+            let expected = self.gauge.time_at((self.capacity - charge.needs(&seen.size)).max(0.0), 0.0, log).max(at);
+            let is_off = (expected - room_at).abs() > HINT_ERROR + vagueness;
+            self.score += if is_off { faded(evidence.now - at) * PLAUSIBLE } else { 0.0 };
         }
         if let Some((earliest, latest)) = seen.reset.filter(|_| is_latest) {
-            let (empty_at, error) =
-                (self.gauge.time_at(0.0, 0.0, log).max(step.last), self.gauge.time_error(self.capacity));
-            let error = error + if form == Form::Bucket { (high - low + more) / refill } else { 0.0 };
+            let empty_at = self.gauge.time_at(0.0, 0.0, log).max(at);
             self.missed_reset = match seen.same_reset.filter(|_| form > Form::Sliding) {
                 Some(length) => (length - window).abs() > HINT_ERROR,
-                None => !(earliest - error..=latest + error).contains(&empty_at),
+                None => !(earliest - vagueness..=latest + vagueness).contains(&empty_at),
             };
             self.score += if self.missed_reset { DOCUMENTED } else { 0.0 };
         }

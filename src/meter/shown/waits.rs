@@ -48,7 +48,7 @@ impl Shown {
             return TimeToFit::CLEAR;
         }
         // A call at the middle phase's time rules out half of them, whatever the answer.
-        let kind = |track: &Track| (track.gauge.shape.form, track.gauge.shape.window, track.gauge.charge);
+        let kind = |track: &Track| track.gauge.kind();
         let middle_wait = |best: &Track| {
             let tied =
                 self.within(PLAUSIBLE).filter(|track| kind(track) == kind(best) && track.score() < best.score() + TIED);
