@@ -39,8 +39,8 @@ impl Saver {
 
     pub(super) fn save(&mut self) {
         let changed = self.shared.changed_counts().map(|mut saved| {
-            saved.counts.sort_by(|a, b| (&a.of, a.limit).cmp(&(&b.of, b.limit)));
-            saved.holds.sort_by(|a, b| a.key.cmp(&b.key));
+            saved.counts.sort_unstable_by(|a, b| (&a.of, a.limit).cmp(&(&b.of, b.limit)));
+            saved.holds.sort_unstable_by(|a, b| a.key.cmp(&b.key));
             saved
         });
         let is_behind = lock(&self.shared.state_error).is_some();

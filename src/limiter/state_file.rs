@@ -1,7 +1,7 @@
 //! A file that keeps daily and monthly counts across restarts.
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, BufWriter, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -52,12 +52,12 @@ impl StateFile {
 
     /// Replaces the file in one step, so that a crash leaves the old counts or the new.
     pub(crate) fn write(&self, saved: &Saved) -> io::Result<()> {
-        let mut text = serde_json::to_vec_pretty(&Contents { version: VERSION, saved })?;
-        text.push(b'\n');
         let draft = beside(&self.path, ".new");
-        let mut file = File::create(&draft)?;
-        file.write_all(&text)?;
-        file.sync_data()?;
+        // With thousands of names the text takes megabytes, so it is never held whole.
+        let mut file = BufWriter::with_capacity(64 << 10, File::create(&draft)?);
+        serde_json::to_writer_pretty(&mut file, &Contents { version: VERSION, saved })?;
+        file.write_all(b"\n")?;
+        file.into_inner()?.sync_data()?;
         fs::rename(draft, &self.path)
     }
 }

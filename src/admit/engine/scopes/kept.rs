@@ -66,7 +66,9 @@ impl Scopes {
         &mut self,
         cutting: impl FnOnce() -> HashMap<ScopeId, f64>,
     ) -> Option<Saved> {
-        let (now, mut counts, cutting) = (self.counts_changed_at.take()?, Vec::new(), cutting());
+        let (now, cutting) = (self.counts_changed_at.take()?, cutting());
+        // Most have a day's spend and a month's. Growing in steps would copy megabytes, and leave holes in the heap.
+        let mut counts = Vec::with_capacity(2 * (self.kept.len() + self.count()));
         for (of, budget) in &mut self.kept {
             counts.extend(budget.counts(now).map(|(limit, used, until)| Count { of: of.clone(), limit, used, until }));
         }
