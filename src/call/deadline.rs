@@ -1,15 +1,16 @@
 //! Giving up on time: waiting until a moment, and ending a response at the deadline even if nobody is reading it.
 
-use std::future::poll_fn;
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
 use http_body::{Body as HttpBody, Frame, SizeHint};
+use pin_project_lite::pin_project;
 use tokio::task::AbortHandle;
-use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio::task::coop::{Unconstrained, unconstrained};
+use tokio::time::{Instant, Sleep, sleep_until};
 
 use crate::call::AttemptFailure;
 use crate::call::Body;
@@ -81,13 +82,39 @@ pub(super) fn earliest(moment: Option<Instant>, from_now: Option<Duration>) -> O
 }
 
 /// `None` if `give_up` comes first. Work that is ready at once costs no timer.
-pub(super) async fn until<T>(give_up: Option<Instant>, work: impl Future<Output = T>) -> Option<T> {
-    let mut work = pin!(work);
-    if let Poll::Ready(done) = poll_fn(|cx| Poll::Ready(work.as_mut().poll(cx))).await {
-        return Some(done);
+pub(super) fn until<F: Future>(give_up: Option<Instant>, work: F) -> Until<F> {
+    Until { work, timer: LazyTimer { give_up, sleep: None } }
+}
+
+pin_project! {
+    pub(super) struct Until<F> {
+        #[pin]
+        work: F,
+        timer: LazyTimer,
     }
-    match give_up {
-        Some(moment) => Box::pin(timeout_at(moment, work)).await.ok(),
-        None => Some(work.await),
+}
+
+impl<F: Future> Future for Until<F> {
+    type Output = Option<F::Output>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.project();
+        match this.work.poll(cx) {
+            Poll::Ready(done) => Poll::Ready(Some(done)),
+            Poll::Pending => this.timer.poll(cx).map(|()| None),
+        }
+    }
+}
+
+struct LazyTimer {
+    give_up: Option<Instant>,
+    /// Unconstrained, or work that uses up the task's budget at every turn would never be cut short.
+    sleep: Option<Pin<Box<Unconstrained<Sleep>>>>,
+}
+
+impl LazyTimer {
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let Some(moment) = self.give_up else { return Poll::Pending };
+        self.sleep.get_or_insert_with(|| Box::pin(unconstrained(sleep_until(moment)))).as_mut().poll(cx)
     }
 }

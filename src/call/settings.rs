@@ -11,7 +11,7 @@ use crate::call::Stage;
 use crate::call::request::body_budget::BodyBudget;
 use crate::call::request::headers;
 use crate::call::stage_layer;
-use crate::call::{Configured, Context, Mergeable};
+use crate::call::{Configured, Context, Mergeable, Policy};
 use crate::dialect::{Dialect, Endpoint, resolve_path};
 use crate::provider::Provider;
 use crate::types::{Event, Listener, Mode};
@@ -243,8 +243,11 @@ impl fmt::Debug for CallLayer {
 }
 
 impl Stage for CallLayer {
+    fn add_to(&self, policy: &mut Policy) {
+        policy.settings = self.0.shared();
+    }
+
     fn enter(&self, context: &mut Context, head: &mut Parts) {
-        context.settings = self.0.shared();
         if self.0.trust_headers {
             headers::take_options(&mut head.headers, Arc::make_mut(&mut context.options));
         }

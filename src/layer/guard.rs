@@ -5,9 +5,7 @@
 
 use std::time::Duration;
 
-use http::request::Parts;
-
-use crate::call::{Configured, Context, Mergeable, Stage, StreamPolicy, stage_layer};
+use crate::call::{Configured, Mergeable, Policy, Stage, StreamPolicy, stage_layer};
 use crate::types::ConfigError;
 
 /// Makes a stream either fail unseen or never be replayed.
@@ -95,8 +93,8 @@ impl Stage for StreamGuardLayer {
         zero.map_or(Ok(()), |(key, _)| Err(ConfigError::new(key, "must be above zero")))
     }
 
-    fn enter(&self, context: &mut Context, _: &mut Parts) {
-        context.stream_policy = (!context.observes()).then(|| self.0.shared());
+    fn add_to(&self, policy: &mut Policy) {
+        policy.stream_policy = (!policy.observes()).then(|| self.0.shared());
     }
 }
 

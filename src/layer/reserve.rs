@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 use http::request::Parts;
 
 use crate::admit::cost::ModelHistory;
-use crate::call::{Context, InnerPricer, Mergeable, Pricer, Read, Stage, stage_layer};
+use crate::call::{Context, InnerPricer, Mergeable, Policy, Pricer, Read, Stage, stage_layer};
 use crate::dialect::{Estimator, RequestFacts, count_input};
 use crate::types::{Capability, Correction, InputEstimate, lock};
 
@@ -113,11 +113,14 @@ impl fmt::Debug for TokenReservationLayer {
 }
 
 impl Stage for TokenReservationLayer {
-    fn enter(&self, context: &mut Context, head: &mut Parts) {
+    fn add_to(&self, policy: &mut Policy) {
+        policy.pricer = Some(self.0.clone());
+    }
+
+    fn enter(&self, _: &mut Context, head: &mut Parts) {
         if let Some(InnerPricer(wanted)) = head.extensions.remove() {
             wanted.get_or_init(|| self.0.clone());
         }
-        context.pricer = Some(self.0.clone());
     }
 }
 

@@ -84,7 +84,8 @@ impl Profile {
 
     /// `host` is in lower case, with no port.
     pub(super) fn serves(&self, host: &str) -> bool {
-        self.hosts.iter().any(|pattern| {
+        // No pattern ends in a star, so the last letter rules most of them out.
+        self.hosts.iter().filter(|pattern| pattern.bytes().last() == host.bytes().last()).any(|pattern| {
             crate::types::matches(pattern, host) || host.strip_suffix(pattern).is_some_and(|rest| rest.ends_with('.'))
         })
     }

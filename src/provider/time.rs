@@ -22,8 +22,8 @@ pub(super) fn parse_number(text: &str) -> Option<f64> {
     if let Some(whole) = whole_number(text) {
         return Some(whole as f64);
     }
-    let text = text.trim();
-    text.starts_with(|c: char| c.is_ascii_digit() || c == '.').then(|| text.parse().ok()).flatten()
+    let (text, is_numeral) = (text.trim_ascii(), |c: char| c.is_ascii_digit() || c == '.');
+    (text.starts_with(is_numeral) && text.ends_with(is_numeral)).then(|| text.parse().ok()).flatten()
 }
 
 pub(super) fn seconds(count: f64) -> Duration {
@@ -38,7 +38,7 @@ pub(crate) fn parse_span(text: &str) -> Option<Duration> {
 /// Reads the span that `text` starts with, such as `1m4.2s`, `80ms` or `7 seconds`.
 pub(super) fn leading_span(mut text: &str) -> Option<Duration> {
     let mut total = None;
-    while let Some((part, rest)) = leading_part(text) {
+    while let Some((part, rest)) = Some(text).filter(|text| !text.is_empty()).and_then(leading_part) {
         total = Some(total.unwrap_or(0.0) + part);
         text = rest;
     }
@@ -46,8 +46,8 @@ pub(super) fn leading_span(mut text: &str) -> Option<Duration> {
 }
 
 fn leading_part(text: &str) -> Option<(f64, &str)> {
-    let (number, rest) = split_while(text.trim_start(), |c| c.is_ascii_digit() || c == '.');
-    let (unit, rest) = split_while(rest.trim_start(), char::is_alphabetic);
+    let (number, rest) = split_while(text.trim_ascii_start(), |c| c.is_ascii_digit() || c == '.');
+    let (unit, rest) = split_while(rest.trim_ascii_start(), char::is_alphabetic);
     let unit = if unit.bytes().any(|byte| byte.is_ascii_uppercase()) { &unit.to_ascii_lowercase() } else { unit };
     let scale = match unit {
         "ns" => 1e-9,

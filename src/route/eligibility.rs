@@ -50,10 +50,10 @@ impl RouteEntry {
 
 /// The route that the request was written for. `None` if it is addressed elsewhere, so that no route applies.
 pub(crate) fn home<'a>(entries: &'a [RouteEntry], request: &impl Routable) -> Option<&'a RouteEntry> {
-    let uri = &request.head().uri;
+    let (first, uri) = (entries.first()?, &request.head().uri);
     let Some(host) = uri.host() else {
         let suited = entries.iter().find(|entry| entry.takes(request) && suits_the_sdk(entry, request));
-        return suited.or_else(|| first_taker(entries, request)).or(entries.first());
+        return suited.or_else(|| first_taker(entries, request)).or(Some(first));
     };
     let base = |entry: &&'a RouteEntry| entry.settings().base.as_ref();
     let at_origin = || entries.iter().filter(|entry| base(entry).is_some_and(|base| base.is_origin_of(uri)));

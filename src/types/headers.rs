@@ -8,11 +8,17 @@ pub(crate) fn pick_headers<'a, const N: usize>(
     names: [&str; N],
 ) -> [Option<&'a HeaderValue>; N] {
     let mut values = [None; N];
+    pick_into(headers, &names, &mut values);
+    values
+}
+
+/// One copy serves every list of names, which keeps a call's code small enough for the processor's caches.
+#[inline(never)]
+fn pick_into<'a>(headers: &'a HeaderMap, names: &[&str], values: &mut [Option<&'a HeaderValue>]) {
     for (name, value) in headers {
         let name = name.as_str();
-        if let Some(at) = names.iter().position(|wanted| *wanted == name) {
-            values[at].get_or_insert(value);
+        if let Some((_, slot)) = names.iter().zip(&mut *values).find(|(wanted, _)| **wanted == name) {
+            slot.get_or_insert(value);
         }
     }
-    values
 }

@@ -3,6 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
+use http::uri::Authority;
 
 use crate::admit::cost::{AdmissionRequest, ModelHistory, Patience, Target};
 use crate::call::Context;
@@ -14,7 +15,7 @@ use crate::dialect::{RequestFacts, read_request};
 use crate::limiter::{Grant, Limiter};
 use crate::provider::Provider;
 use crate::route::{Route, RouteSettings, is_signed};
-use crate::types::{Event, InputEstimate, Refusal, Usage};
+use crate::types::{Event, InputEstimate, Refusal, Usage, split_at_last};
 
 /// Estimates prompts, and learns from what providers report.
 pub(crate) trait Pricer: Send + Sync {
@@ -48,7 +49,7 @@ pub(crate) struct AttemptPermit {
 
 impl AttemptPermit {
     pub(in crate::call) fn new(grant: Grant, target: Arc<Target>, request: &Outgoing) -> Self {
-        let (facts, pricer) = (request.read.facts.clone(), request.context.pricer.clone());
+        let (facts, pricer) = (request.read.facts.clone(), request.context.policy.pricer.clone());
         Self { grant: Some(grant), target, facts, pricer, told_sent: false }
     }
 
@@ -66,7 +67,7 @@ impl AttemptPermit {
     fn covers(&self, target: &Target, request: &Outgoing) -> bool {
         let address = |pricer: &Option<Arc<dyn Pricer>>| pricer.as_ref().map(|pricer| Arc::as_ptr(pricer).addr());
         Arc::ptr_eq(&self.facts, &request.read.facts)
-            && address(&self.pricer) == address(&request.context.pricer)
+            && address(&self.pricer) == address(&request.context.policy.pricer)
             && (&self.target.owner, self.target.key_hash) == (&target.owner, target.key_hash)
     }
 
@@ -106,24 +107,24 @@ pub(in crate::call) fn target_on(
     facts: &RequestFacts,
 ) -> Arc<Target> {
     let (context, uri) = (&request.context, &request.head.uri);
-    let host = uri.host();
+    let (host, authority) = (uri.host(), uri.authority().map_or("", Authority::as_str));
     let account = route.and_then(|route| headers::account_on(route, &request.head));
     let (owner, key_hash, provider) = match route {
         Some(route) => (route.name.clone(), account.unwrap_or(0), route.provider.clone()),
         None => (
             // The user information that an authority may hold stays out of the name.
-            uri.authority().and_then(|authority| authority.as_str().rsplit('@').next()).unwrap_or("").into(),
+            split_at_last(authority, b'@').map_or(authority, |(_, origin)| origin).into(),
             // Without an origin we guard a server, whose callers must not get a new quota with each new key.
             if uri.authority().is_some() { headers::key_hash(&request.head) } else { 0 },
-            context.settings.provider.clone().unwrap_or_else(|| Provider::of_host(host.unwrap_or(""))),
+            context.policy.settings.provider.clone().unwrap_or_else(|| Provider::of_host(host.unwrap_or(""))),
         ),
     };
     let model = context.model_terms(route, &provider, host, facts);
     let is_llm = facts.has_llm_shape
         || route.is_some()
-        || context.settings.provider.is_some()
+        || context.policy.settings.provider.is_some()
         || provider.name() != Provider::generic().name()
-        || context.settings.mapped_dialect(&request.head).is_some();
+        || context.policy.settings.mapped_dialect(&request.head).is_some();
     Arc::new(Target {
         owner,
         key_hash,
@@ -148,11 +149,11 @@ pub(in crate::call) async fn admit(
     let mut shrunk: Option<Box<Outgoing>> = None;
     loop {
         let request = shrunk.as_deref().unwrap_or(original);
-        let is_foreign = held.iter().zip(&context.limiters).any(|(permit, handle)| !permit.is_from(handle));
+        let is_foreign = held.iter().zip(&context.policy.limiters).any(|(permit, handle)| !permit.is_from(handle));
         if is_foreign || !held.iter().all(|permit| permit.covers(target, request)) {
             held.clear();
         }
-        let Some(handle) = context.limiters.get(held.len()) else { return Ok(shrunk) };
+        let Some(handle) = context.policy.limiters.get(held.len()) else { return Ok(shrunk) };
         if context.observes() {
             let (grant, dry_run) = handle.limiter.observe(ask(request, target, input, false));
             context.note_dry_run(dry_run);

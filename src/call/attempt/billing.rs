@@ -52,7 +52,7 @@ impl Attempt {
     pub(in crate::call) async fn settle_job(&mut self, usage: Usage, model: Option<Arc<str>>) {
         let Some(id) = self.read.facts.stored_ids.first() else { return };
         let mut first = None;
-        for handle in &self.context.limiters {
+        for handle in &self.context.policy.limiters {
             first = first.or(handle.limiter.settle_job(id, usage).await);
         }
         let Some(bill) = first else { return };

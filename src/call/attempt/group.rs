@@ -29,7 +29,7 @@ impl Outgoing {
         });
         let mut input = self.input();
         if let Some((facts, pricer)) =
-            facts.clone().zip(self.context.pricer.as_ref()).filter(|_| input.correction.is_some())
+            facts.clone().zip(self.context.policy.pricer.as_ref()).filter(|_| input.correction.is_some())
         {
             // Estimates are corrected for each model as it is sent.
             let renamed = Read { body: None, compressed: None, facts, counted: OnceLock::new() };
@@ -43,7 +43,7 @@ impl Outgoing {
     /// Waits for the group, and returns the member's position and its permit. The context's route is any member.
     pub(crate) async fn choose_member(&self, group: GroupAdmissionRequest) -> Result<(usize, Option<Grant>), Refusal> {
         let (context, unpaced) = (&self.context, choose_unpaced(&group));
-        let (Some(handle), Some(any)) = (context.limiters.first(), group.members.first()) else {
+        let (Some(handle), Some(any)) = (context.policy.limiters.first(), group.members.first()) else {
             return Ok((unpaced, None));
         };
         if context.call.state().record.attempt_count == 0 {

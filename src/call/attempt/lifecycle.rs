@@ -92,7 +92,7 @@ impl Attempt {
 
     /// When a stream must have begun its output. A call that could not be sent again is left to run.
     pub(in crate::call) fn output_due(&self) -> Option<Instant> {
-        let (timeout, facts) = (self.context.stream_policy.as_ref()?.first_output_timeout?, &self.read.facts);
+        let (timeout, facts) = (self.context.policy.stream_policy.as_ref()?.first_output_timeout?, &self.read.facts);
         let can_move = self.read.body.is_some() && self.context.is_repeatable(facts);
         let applies = can_move && facts.stream && facts.endpoint.owes_an_answer() && self.target.is_llm;
         self.sent_at.unwrap_or_else(Instant::now).checked_add(timeout).filter(|_| applies)
@@ -195,7 +195,7 @@ impl Attempt {
         }
         // The limiter pauses that account's pool, and the route still serves the others.
         let is_a_quota = failure.class.is_throttle() || failure.class == FailureClass::DailyQuota;
-        if is_a_quota && self.target.is_one_of_several && !self.context.limiters.is_empty() {
+        if is_a_quota && self.target.is_one_of_several && !self.context.policy.limiters.is_empty() {
             self.leave_route();
         }
         self.context.note_failure(&failure, self.status.is_some());

@@ -4,12 +4,12 @@ use crate::admit::engine::DryRun;
 use crate::call::Context;
 use crate::call::Outgoing;
 use crate::call::state::millis;
+use crate::types::Refusal;
 use crate::types::units::duration;
-use crate::types::{Mode, Refusal};
 
 impl Context {
     pub(crate) fn observes(&self) -> bool {
-        self.settings.mode == Mode::Observe
+        self.policy.observes()
     }
 
     /// Of what several layers or limiters foresee, the first refusal counts, or else the longest wait.

@@ -28,21 +28,23 @@ struct InnerLimiter {
 
 impl RouteState {
     pub(in crate::call) fn meet_limiter(&self, context: &Context) {
-        if let Some(handle) = context.limiters.first() {
-            self.limiter.get_or_init(|| InnerLimiter { handle: handle.clone(), pricer: context.pricer.clone() });
+        if let Some(handle) = context.policy.limiters.first() {
+            self.limiter.get_or_init(|| InnerLimiter { handle: handle.clone(), pricer: context.policy.pricer.clone() });
         }
     }
 
     /// Gives the context the limiter that its attempts will meet further in, if it has none yet.
     pub(crate) fn lend_limiter(&self, context: &mut Context) {
-        if let Some(InnerLimiter { handle, pricer }) = self.limiter.get().filter(|_| context.limiters.is_empty()) {
-            context.limiters.push(handle.clone());
-            context.pricer = context.pricer.take().or_else(|| pricer.clone());
+        if let Some(InnerLimiter { handle, pricer }) = self.limiter.get().filter(|_| context.policy.limiters.is_empty())
+        {
+            let policy = Arc::make_mut(&mut context.policy);
+            policy.limiters.push(handle.clone());
+            policy.pricer = policy.pricer.take().or_else(|| pricer.clone());
         }
     }
 
     fn handle<'a>(&'a self, context: &'a Context) -> Option<&'a Arc<LimiterRef>> {
-        context.limiters.first().or_else(|| Some(&self.limiter.get()?.handle))
+        context.policy.limiters.first().or_else(|| Some(&self.limiter.get()?.handle))
     }
 
     /// The routes that are known to hold these objects, in this process or else in another.

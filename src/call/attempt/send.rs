@@ -100,7 +100,7 @@ pub(in crate::call) async fn attempt(
 async fn send(request: &Outgoing, transport: &mut dyn Transport, mut attempt: Box<Attempt>) -> Outcome {
     let context = &request.context;
     let patience =
-        context.stream_policy.as_ref().filter(|_| attempt.target.is_llm).map(|policy| policy.progress_timeout);
+        context.policy.stream_policy.as_ref().filter(|_| attempt.target.is_llm).map(|policy| policy.progress_timeout);
     let give_up = earliest(context.deadline(), patience);
 
     let mut leads_to_ours = false;
@@ -166,7 +166,7 @@ fn cut_short(reply: &Result<Response<Body>, AnyError>) -> Verdict {
 }
 
 fn transport_failure(mut attempt: Box<Attempt>, error: AnyError, known: Option<Delivery>) -> Outcome {
-    let settings = attempt.context.settings.clone();
+    let settings = attempt.context.policy.settings.clone();
     let (guess, class) = transport_error::recognise(&*error);
     let is_our_shortage = transport_error::lacks_descriptors(&*error);
     let guess = if is_our_shortage { Delivery::NotSent } else { guess };

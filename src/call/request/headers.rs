@@ -14,6 +14,7 @@ use crate::types::{CallOptions, bounded_name, log_safely, pick_headers};
 
 /// Signatures, JWTs and cloud access tokens change within hours, while the quota behind them stays the same.
 const SHORT_LIVED: [&str; 5] = ["AWS4-", "eyJ", "ya29.", "bedrock-api-key-", "sk-ant-oat"];
+const BEARER: &str = "bearer ";
 
 fn text(value: &HeaderValue) -> Option<&str> {
     str::from_utf8(value.as_bytes().trim_ascii()).ok().filter(|text| !text.is_empty())
@@ -75,19 +76,25 @@ pub(in crate::call) fn is_compressed(headers: &HeaderMap) -> bool {
 
 /// Tells one account's quota from another's without keeping the key. Zero if nothing lasting names the account.
 pub(in crate::call) fn key_hash(head: &Parts) -> u64 {
-    let in_headers = pick_headers(&head.headers, CREDENTIAL_HEADERS.each_ref().map(HeaderName::as_str))
-        .into_iter()
-        .flatten()
-        .filter_map(text);
-    let in_query = head.uri.query().into_iter().flat_map(|query| query.split('&'));
-    in_headers
-        .map(|value| value.split_once(' ').filter(|(s, _)| s.eq_ignore_ascii_case("bearer")).map_or(value, |(_, k)| k))
-        .chain(in_query.filter_map(|pair| pair.strip_prefix("key=")))
-        .map(str::trim)
-        .filter(|key| !SHORT_LIVED.iter().any(|prefix| key.starts_with(prefix)))
-        .chain(pick_headers(&head.headers, QUOTA_HEADERS).into_iter().flatten().filter_map(text))
-        .chain(google_project(head.uri.path()))
-        .fold(0, |hash, key| xxh3_64_with_seed(key.as_bytes(), hash))
+    let mut hash = 0;
+    let mut add = |name: &str| hash = xxh3_64_with_seed(name.as_bytes(), hash);
+    let mut add_key = |key: &str| {
+        let key = key.trim_ascii();
+        if !SHORT_LIVED.iter().any(|prefix| key.starts_with(prefix)) {
+            add(key);
+        }
+    };
+    let keys = pick_headers(&head.headers, CREDENTIAL_HEADERS.each_ref().map(HeaderName::as_str));
+    for value in keys.iter().filter_map(|value| text((*value)?)) {
+        let token = value.split_at_checked(BEARER.len()).filter(|(scheme, _)| scheme.eq_ignore_ascii_case(BEARER));
+        add_key(token.map_or(value, |(_, key)| key));
+    }
+    if let Some(query) = head.uri.query() {
+        query.split('&').filter_map(|pair| pair.strip_prefix("key=")).for_each(add_key);
+    }
+    pick_headers(&head.headers, QUOTA_HEADERS).iter().filter_map(|value| text((*value)?)).for_each(&mut add);
+    google_project(head.uri.path()).into_iter().for_each(add);
+    hash
 }
 
 /// The hash of the account that the caller chooses. `None` if the route has only one.
@@ -103,7 +110,9 @@ pub(in crate::call) fn account_on(route: &RouteSettings, head: &Parts) -> Option
 
 /// Vertex meters each project apart, whoever's token it is.
 fn google_project(path: &str) -> Option<&str> {
-    let (project, rest) = path.split_once("/projects/")?.1.split_once('/')?;
+    const COLLECTION: &[u8] = b"/projects/";
+    let at = path.as_bytes().windows(COLLECTION.len()).position(|part| part == COLLECTION)?;
+    let (project, rest) = path.get(at + COLLECTION.len()..)?.split_once('/')?;
     rest.starts_with("locations/").then_some(project)
 }
 

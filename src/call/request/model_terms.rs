@@ -33,12 +33,12 @@ impl Routable for Outgoing {
     fn price_on(&self, route: &RouteSettings) -> Option<Price> {
         let facts = self.facts();
         let model = route.models.sent(facts).map(|model| &**model);
-        let tariff = ModelSources::of_route(self.context.settings.catalog.as_ref(), route).tariff(model)?;
+        let tariff = ModelSources::of_route(self.context.policy.settings.catalog.as_ref(), route).tariff(model)?;
         Some(tariff.price(facts.tier.as_deref(), facts.input_tokens))
     }
 
     fn listed_window(&self, route: &RouteSettings) -> Option<u64> {
-        let catalog = self.context.settings.catalog.as_ref().filter(|_| route.context_window.is_none())?;
+        let catalog = self.context.policy.settings.catalog.as_ref().filter(|_| route.context_window.is_none())?;
         catalog.listing(&route.provider, route.models.sent(self.facts())?, Default::default())?.max_input
     }
 }
@@ -47,7 +47,7 @@ impl Outgoing {
     /// The longest answer of the model that `route` would send the request to.
     pub(crate) fn max_output_on(&self, route: &RouteSettings) -> Option<u64> {
         let model = route.models.sent(self.facts()).map(|model| &**model);
-        ModelSources::of_route(self.context.settings.catalog.as_ref(), route).terms(model).max_output
+        ModelSources::of_route(self.context.policy.settings.catalog.as_ref(), route).terms(model).max_output
     }
 }
 
@@ -112,7 +112,7 @@ impl Context {
         host: Option<&str>,
         facts: &RequestFacts,
     ) -> ModelTerms {
-        let sources = ModelSources::new(self.settings.catalog.as_ref(), route, provider, host);
+        let sources = ModelSources::new(self.policy.settings.catalog.as_ref(), route, provider, host);
         let InnerTerms { tariff, max_input, max_output, .. } = sources.terms(facts.model.as_deref());
         let inner = facts.costs.inner.iter().map(|calls| {
             let terms = sources.terms(calls.model.as_deref().or(facts.model.as_deref()));
@@ -128,7 +128,7 @@ impl Context {
         let rate = |tariff: &Tariff| tariff.price(facts.tier.as_deref(), facts.input_tokens).output;
         let dearest = |own| others.flatten().cloned().chain([own]).max_by(|a, b| rate(a).total_cmp(&rate(b)));
         ModelTerms {
-            history: self.pricer.as_ref().filter(|_| tariff.is_some()).map(|pricer| pricer.history(facts)),
+            history: self.policy.pricer.as_ref().filter(|_| tariff.is_some()).map(|pricer| pricer.history(facts)),
             tariff: tariff.and_then(dearest),
             priced_by_model: sources.catalog.is_some() || route.is_some_and(|route| route.prices.has_patterns()),
             names_unpriced,

@@ -9,13 +9,10 @@ use http::request::Parts;
 use tokio::time::Instant;
 
 use crate::call::AttemptFailure;
-use crate::call::LimiterRef;
 use crate::call::OpenBatch;
-use crate::call::Pricer;
+use crate::call::Policy;
 use crate::call::RouteState;
-use crate::call::StreamPolicy;
 use crate::call::request::body_budget::Hold;
-use crate::call::settings::CallSettings;
 use crate::call::state::Call;
 use crate::dialect::{Dialect, RequestFacts};
 use crate::route::Assignment;
@@ -26,13 +23,10 @@ use crate::types::{CallOptions, Event, InputEstimate, Listener};
 pub(crate) struct Context {
     pub(crate) call: Arc<Call>,
     pub(crate) options: Arc<CallOptions>,
-    pub(in crate::call) settings: Arc<CallSettings>,
+    pub(crate) policy: Arc<Policy>,
     pub(in crate::call) hold: Hold,
     /// After this, the request's signature would be rejected.
     pub(in crate::call) signed_until: Option<Instant>,
-    pub(crate) limiters: Vec<Arc<LimiterRef>>,
-    pub(crate) pricer: Option<Arc<dyn Pricer>>,
-    pub(crate) stream_policy: Option<Arc<StreamPolicy>>,
     pub(crate) assignment: Assignment,
     pub(crate) route_state: Option<Arc<RouteState>>,
     /// The request is sent for several calls.
@@ -44,18 +38,14 @@ pub(crate) struct Context {
 }
 
 impl Context {
-    pub(in crate::call) fn new(call: Arc<Call>) -> Self {
-        static DEFAULTS: LazyLock<(Arc<CallOptions>, Arc<CallSettings>)> = LazyLock::new(Default::default);
-        let (options, settings) = DEFAULTS.clone();
+    pub(in crate::call) fn new(call: Arc<Call>, policy: Arc<Policy>) -> Self {
+        static NO_OPTIONS: LazyLock<Arc<CallOptions>> = LazyLock::new(Arc::default);
         Self {
             call,
-            options,
-            settings,
+            options: NO_OPTIONS.clone(),
+            policy,
             hold: Hold::default(),
             signed_until: None,
-            limiters: Vec::new(),
-            pricer: None,
-            stream_policy: None,
             assignment: Assignment::default(),
             route_state: None,
             open_batch: None,
@@ -66,19 +56,15 @@ impl Context {
 
     /// Joins the budget for bodies, once the settings and the tenant are known.
     pub(in crate::call) fn open_hold(&mut self) {
-        let needs =
-            self.limiters.iter().map(|handle| handle.max_queue_bytes).chain([self.settings.max_body.saturating_mul(4)]);
-        let need = needs.fold(1 << 30, usize::max);
-        let limit = self.settings.max_held_bytes.unwrap_or(need.saturating_add(need / 4));
-        self.hold.open(&self.settings.body_budget, limit, &self.options.tenant);
+        self.hold.open(&self.policy.settings.body_budget, self.policy.max_held_bytes(), &self.options.tenant);
     }
 
     pub(in crate::call) fn deadline(&self) -> Option<Instant> {
-        self.call.started.checked_add(self.options.deadline.or(self.settings.deadline)?)
+        self.call.started.checked_add(self.options.deadline.or(self.policy.settings.deadline)?)
     }
 
     pub(crate) fn stated_wait(&self) -> Option<Duration> {
-        self.options.max_wait.or(self.settings.max_wait)
+        self.options.max_wait.or(self.policy.settings.max_wait)
     }
 
     /// How much longer the call may wait for an outage, where that is less than [`Self::wait_left`].
@@ -101,7 +87,7 @@ impl Context {
     }
 
     pub(in crate::call) fn listener(&self) -> Option<Listener> {
-        match (self.options.listener.clone(), self.settings.listener.clone()) {
+        match (self.options.listener.clone(), self.policy.settings.listener.clone()) {
             (Some(own), Some(shared)) => Some(Listener::new(move |event| {
                 own.tell(event);
                 shared.tell(event);
@@ -111,7 +97,7 @@ impl Context {
     }
 
     pub(crate) fn tell(&self, event: &Event) {
-        self.options.listener.iter().chain(&self.settings.listener).for_each(|listener| listener.tell(event));
+        self.options.listener.iter().chain(&self.policy.settings.listener).for_each(|listener| listener.tell(event));
     }
 }
 
@@ -176,7 +162,7 @@ impl Outgoing {
     }
 
     pub(crate) fn input(&self) -> InputEstimate {
-        match (self.context.options.input_tokens, &self.context.pricer) {
+        match (self.context.options.input_tokens, &self.context.policy.pricer) {
             (Some(raw), _) => InputEstimate { raw, correction: None, stated: true },
             (None, Some(pricer)) if self.facts().priced => pricer.estimate(&self.read),
             (None, _) => InputEstimate { raw: self.facts().input_tokens, correction: None, stated: false },

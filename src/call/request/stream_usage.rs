@@ -37,7 +37,7 @@ impl UsageRequest {
         if !(wanted && can_ask) || context.observes() || is_signed(&request.head) {
             return None;
         }
-        let history = context.pricer.as_ref().map(|pricer| pricer.history(facts));
+        let history = context.policy.pricer.as_ref().map(|pricer| pricer.history(facts));
         // Azure takes the option, except beside a data source.
         let server = xxh3_64_with_seed(target.owner.as_bytes(), facts.hidden_input.into());
         if history.as_ref().is_some_and(|history| history.rejects_usage(server)) {

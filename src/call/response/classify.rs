@@ -1,6 +1,7 @@
 //! Reads as much of a response as it takes to know whether the attempt failed.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use http::header::CONTENT_LENGTH;
@@ -47,7 +48,7 @@ pub(in crate::call) async fn judge(
     }
     attempt.answered(&head, None);
     if !attempt.target.is_llm {
-        attempt.context.stream_policy = None;
+        Arc::make_mut(&mut attempt.context.policy).stream_policy = None;
         return Box::pin(streamed(attempt, head, body, None)).await;
     }
     let facts = &attempt.read.facts;
@@ -67,7 +68,7 @@ fn read(attempt: &Attempt, head: &Parts, body: &[u8]) -> Judgement {
 
 fn conclude(mut attempt: Box<Attempt>, head: Parts, body: Body, judgement: Judgement) -> Outcome {
     attempt.usage = judgement.usage;
-    attempt.provider_request_id = judgement.request_id.or(attempt.provider_request_id.take());
+    attempt.provider_request_id = attempt.provider_request_id.take().or(judgement.request_id);
     let verdict = match judgement.failure {
         Some(failure) => {
             // A proxy also answers 503 when the connection behind it breaks, after the request may have run.
@@ -130,7 +131,7 @@ async fn gather(gathering: &mut Gathering, context: &Context, declared: Option<u
     if context.open_batch.is_some() {
         return gathering.fill(crate::call::merged::MAX_RESPONSE_BYTES).await;
     }
-    if !context.settings.relays {
+    if !context.policy.settings.relays {
         return gathering.fill(MAX_RESPONSE_BYTES).await;
     }
     let (hold, declared) = (context.hold.for_answer(), declared.unwrap_or(0).try_into().unwrap_or(usize::MAX));
@@ -167,7 +168,7 @@ fn broken(mut attempt: Box<Attempt>) -> Outcome {
 async fn streamed(attempt: Box<Attempt>, mut head: Parts, body: Body, scanner: Option<Scanner>) -> Outcome {
     // A caller opens a session's stream before it sends anything, and must have the headers to go on.
     let has_preamble = scanner.is_some() && head.status == StatusCode::OK && attempt.read.facts.endpoint.usage_is_new();
-    let policy = attempt.context.stream_policy.clone().filter(|_| has_preamble);
+    let policy = attempt.context.policy.stream_policy.clone().filter(|_| has_preamble);
     let (dialect, paced, deadline) = (attempt.dialect(), attempt.is_paced(), attempt.context.deadline());
     let output_due = attempt.output_due();
     let mut watched = Watched::new(attempt, body, scanner);

@@ -53,7 +53,7 @@ struct Relayed {
 }
 
 pub(in crate::call) fn prepare(request: &Outgoing, outcome: &mut Outcome) {
-    let (true, Ok(response)) = (request.context.settings.relays, &mut outcome.reply) else { return };
+    let (true, Ok(response)) = (request.context.policy.settings.relays, &mut outcome.reply) else { return };
     if let Verdict::Streaming = outcome.verdict {
         if !request.context.observes() {
             stream(response, request.dialect());

@@ -77,7 +77,7 @@ pub(in crate::call) struct Watched {
 impl Watched {
     pub(in crate::call) fn new(attempt: Box<Attempt>, inner: Body, scanner: Option<Scanner>) -> Self {
         let context = &attempt.context;
-        let (policy, deadline) = (context.stream_policy.clone(), context.deadline());
+        let (policy, deadline) = (context.policy.stream_policy.clone(), context.deadline());
         Self {
             inner: Some(inner),
             filter: (context.hides_usage_chunk && scanner.is_some()).then(UsageChunkFilter::default),

@@ -18,13 +18,14 @@ use crate::call::Read;
 use crate::call::Stages;
 use crate::call::Transport;
 use crate::call::Verdict;
+use crate::call::attempt::admission::AttemptPermit;
 use crate::call::request::handoff::Handoff;
 use crate::call::request::headers;
 use crate::call::request::read;
 use crate::call::request::signature;
 use crate::call::response::relay;
 use crate::call::span;
-use crate::call::state::Call;
+use crate::call::state::{Call, OpenCall};
 use crate::route::Route;
 use crate::types::{CallOptions, FinalStatus};
 
@@ -33,58 +34,78 @@ const QUEUED: HeaderName = HeaderName::from_static("x-llm-limits-queued-ms");
 const NOT_QUEUED: HeaderValue = HeaderValue::from_static("0");
 
 /// Runs one call through `stages`. It joins an outer layer's call at once, before the future is first polled.
+///
+/// One allocation holds the request, the transport and all that the call keeps on its way through this layer.
 pub(crate) fn drive<'a>(
-    stages: Stages,
-    mut head: Parts,
-    mut transport: Box<dyn Transport + 'a>,
+    stages: Arc<Stages>,
+    head: Parts,
+    mut transport: impl Transport + 'a,
 ) -> BoxFuture<'a, Result<Response<Body>, AnyError>> {
-    let offered = head.extensions.remove::<Handoff>().and_then(|handoff| Some((handoff.take()?, handoff)));
-    let (open, mut context, mut held, known, handoff) = match offered {
-        Some((attempt, handoff)) => {
-            let (context, held, read) = attempt.take_over();
-            (context.call.hold_open(), context, held, Some((handoff.clone(), read)), Some(handoff))
-        }
-        None => {
-            let open = Call::start();
-            let context = Context::new(open.0.clone());
-            (open, context, Vec::new(), None, None)
-        }
-    };
-    if let Some(options) = head.extensions.remove::<CallOptions>() {
-        context.options = Arc::new(options);
-    }
-    context.assignment.route = head.extensions.get::<Route>().cloned().or(context.assignment.route);
-    stages.iter().for_each(|stage| stage.enter(&mut context, &mut head));
-    context.open_hold();
-    context.signed_until = context.signed_until.or_else(|| signature::usable_until(&head));
-    let span = identify(&context, &head).filter(|_| handoff.is_none()).unwrap_or_else(Span::none);
-    let mut request = Box::new(Outgoing { head, read: Read::placeholder(), context });
+    let mut passage = Passage::begin(stages, head);
+    Box::pin(async move { passage.run(&mut transport).await })
+}
 
-    let call = async move {
-        let Outgoing { head, context, .. } = &*request;
-        let endpoint = context.settings.endpoint_of(head);
-        let only_watching = stages.iter().all(|stage| stage.only_watches());
-        // Boxed apart, so that a call in the queue does not carry room for this.
-        let reading = Box::pin(read::read(head, endpoint, context, &mut *transport, known, only_watching));
-        let running = match reading.await {
-            Ok(read) => {
-                span::name(&span, &read.facts);
-                request.read = read;
-                Next { stages: &stages, transport: &mut *transport, held: &mut held }.run(&request)
+/// A call in one layer.
+struct Passage {
+    stages: Arc<Stages>,
+    request: Outgoing,
+    /// Permits that an outer layer took.
+    held: Vec<AttemptPermit>,
+    /// The outer layer that waits for the verdict, and what it read of the request.
+    outer: Option<(Handoff, Arc<Read>)>,
+    span: Span,
+    /// Declared last, so that the call ends only after its permits are back.
+    _open: OpenCall,
+}
+
+impl Passage {
+    fn begin(stages: Arc<Stages>, mut head: Parts) -> Self {
+        let offered = head.extensions.remove::<Handoff>().and_then(|handoff| Some((handoff.take()?, handoff)));
+        let (open, mut context, held, outer) = match offered {
+            Some((attempt, handoff)) => {
+                let (mut context, held, read) = attempt.take_over();
+                context.policy = stages.policy_within(&context.policy);
+                (context.call.hold_open(), context, held, Some((handoff, read)))
             }
-            Err(refusal) => Box::pin(std::future::ready(Outcome::refused(refusal, endpoint.dialect))),
-        };
-        let mut outcome = running.instrument(span).await;
-        match handoff {
-            Some(handoff) => handoff.report(outcome.verdict),
             None => {
-                conclude(&open.0, &mut outcome);
-                relay::prepare(&request, &mut outcome);
+                let open = Call::start();
+                let context = Context::new(open.0.clone(), stages.policy.clone());
+                (open, context, Vec::new(), None)
+            }
+        };
+        if let Some(options) = head.extensions.remove::<CallOptions>() {
+            context.options = Arc::new(options);
+        }
+        context.assignment.route = head.extensions.get::<Route>().cloned().or(context.assignment.route);
+        stages.list.iter().for_each(|stage| stage.enter(&mut context, &mut head));
+        context.open_hold();
+        context.signed_until = context.signed_until.or_else(|| signature::usable_until(&head));
+        let span = identify(&context, &head).filter(|_| outer.is_none()).unwrap_or_else(Span::none);
+        Self { stages, request: Outgoing { head, read: Read::placeholder(), context }, held, outer, span, _open: open }
+    }
+
+    async fn run(&mut self, transport: &mut dyn Transport) -> Result<Response<Body>, AnyError> {
+        let running = match read::read(&self.request, transport, self.outer.as_ref(), self.stages.only_watch).await {
+            Ok(read) => {
+                span::name(&self.span, &read.facts);
+                self.request.read = read;
+                Next { stages: &self.stages.list, transport, held: &mut self.held }.run(&self.request)
+            }
+            Err(refusal) => {
+                let dialect = self.request.context.policy.settings.endpoint_of(&self.request.head).dialect;
+                Box::pin(std::future::ready(Outcome::refused(refusal, dialect)))
+            }
+        };
+        let mut outcome = running.instrument(std::mem::replace(&mut self.span, Span::none())).await;
+        match &self.outer {
+            Some((handoff, _)) => handoff.report(outcome.verdict),
+            None => {
+                conclude(&self.request.context.call, &mut outcome);
+                relay::prepare(&self.request, &mut outcome);
             }
         }
         outcome.reply
-    };
-    Box::pin(call)
+    }
 }
 
 /// Writes who is calling into the record, and returns the call's span.

@@ -8,10 +8,10 @@ use crate::call::{BoxFuture, Next, Outcome, Outgoing, Stage, Stages};
 use crate::types::{Refusal, RefusalReason, lock};
 
 /// The stage alone, or behind one that refuses calls while its settings are wrong.
-pub(super) fn checked(stage: Arc<dyn Stage>) -> Stages {
-    let Err(error) = stage.check() else { return Arc::new([stage]) };
+pub(super) fn checked(stage: Arc<dyn Stage>) -> Arc<Stages> {
+    let Err(error) = stage.check() else { return Stages::of([stage]) };
     tracing::error!("calls will be refused, because {error}");
-    Arc::new([Arc::new(Misconfigured(stage.clone())), stage])
+    Stages::of([Arc::new(Misconfigured(stage.clone())), stage])
 }
 
 #[derive(Debug)]

@@ -21,6 +21,7 @@ use crate::call::AnyError;
 use crate::call::Body;
 use crate::call::BoxFuture;
 use crate::call::Stage;
+use crate::call::Stages;
 use crate::call::Transport;
 use crate::call::drive;
 use crate::call::request::handoff;
@@ -28,13 +29,11 @@ use crate::call::response::body_error::BoxError;
 use crate::call::response::refusal;
 use crate::types::{Refusal, RefusalReason};
 
-pub(crate) type Stages = Arc<[Arc<dyn Stage>]>;
-
 /// The stages that the next call will pass. A call keeps those that it began with.
 #[derive(Clone, Debug)]
 pub(crate) enum StageSource {
-    Fixed(Stages),
-    Replaceable(Arc<RwLock<Stages>>),
+    Fixed(Arc<Stages>),
+    Replaceable(Arc<RwLock<Arc<Stages>>>),
 }
 
 impl StageSource {
@@ -42,7 +41,7 @@ impl StageSource {
         Self::Fixed(misconfigured::checked(Arc::new(stage)))
     }
 
-    pub(crate) fn current(&self) -> Stages {
+    pub(crate) fn current(&self) -> Arc<Stages> {
         match self {
             Self::Fixed(stages) => stages.clone(),
             Self::Replaceable(stages) => stages.read().unwrap_or_else(PoisonError::into_inner).clone(),
@@ -153,7 +152,7 @@ where
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
         let (head, body) = request.into_parts();
-        let transport = Box::new(Inner { service: self.inner.clone(), id: self.id, body: Some(body) });
+        let transport = Inner { service: self.inner.clone(), id: self.id, body: Some(body) };
         ResponseFuture { call: drive(self.stages.current(), head, transport), error: std::marker::PhantomData }
     }
 }

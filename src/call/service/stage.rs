@@ -12,6 +12,7 @@ use crate::call::Body;
 use crate::call::Context;
 use crate::call::Outcome;
 use crate::call::Outgoing;
+use crate::call::Policy;
 use crate::call::attempt::admission::AttemptPermit;
 use crate::call::attempt::send;
 use crate::types::ConfigError;
@@ -25,7 +26,10 @@ pub(crate) trait Stage: Debug + Send + Sync + 'static {
         Ok(())
     }
 
-    /// Leaves the layer's settings in the call, before the body is read.
+    /// Leaves the layer's settings for its calls.
+    fn add_to(&self, _policy: &mut Policy) {}
+
+    /// Does what each call needs before its body is read.
     fn enter(&self, _context: &mut Context, _head: &mut Parts) {}
 
     /// Decides where the request goes, and how often.

@@ -1,13 +1,19 @@
 //! Takes paths apart, and matches them against the table's patterns.
 
+use crate::types::{split_at_first, split_at_last};
+
 /// Splits a path before its last segment, leaving out any query and trailing slash.
 pub(in crate::dialect) fn split_last(path: &str) -> (&str, &str) {
     let path = without_query(path);
-    path.rsplit_once('/').unwrap_or(("", path))
+    split_at_last(path, b'/').unwrap_or(("", path))
 }
 
 fn without_query(path: &str) -> &str {
-    path.split_once('?').map_or(path, |(path, _)| path).trim_end_matches('/')
+    let mut path = split_at_first(path, b'?').map_or(path, |(path, _)| path);
+    while let Some(shorter) = path.strip_suffix("/") {
+        path = shorter;
+    }
+    path
 }
 
 /// Splits Google's `model:verb` segment. Some HTTP clients encode the colon.
@@ -37,9 +43,9 @@ impl<'a> Path<'a> {
         if !pattern.ends_with(self.verb.unwrap_or(self.name)) && !pattern.ends_with('*') {
             return false;
         }
-        let (pattern, verb) = pattern.split_once(':').map_or((pattern, None), |(rest, verb)| (rest, Some(verb)));
-        let mut segments = std::iter::once(self.name).chain(self.parent.rsplit('/'));
-        let mut wanted = pattern.rsplit('/');
+        let (pattern, verb) = split_at_first(pattern, b':').map_or((pattern, None), |(rest, verb)| (rest, Some(verb)));
+        let mut segments = std::iter::once(self.name).chain(last_first(self.parent));
+        let mut wanted = last_first(pattern);
         while let Some(part) = wanted.next() {
             let found = match (part, segments.next()) {
                 (_, None) => false,
@@ -53,6 +59,16 @@ impl<'a> Path<'a> {
         }
         verb == self.verb
     }
+}
+
+fn last_first(path: &str) -> impl Iterator<Item = &str> {
+    let mut rest = Some(path);
+    std::iter::from_fn(move || {
+        let path = rest.take()?;
+        let (before, last) = split_at_last(path, b'/').unzip();
+        rest = before;
+        last.or(Some(path))
+    })
 }
 
 /// The path from each of its segments on, longest first.

@@ -138,15 +138,11 @@ static BLOCKS: [u16; 0x2001] = {
 /// The weight of the characters that start in the first `length` bytes of `text`, which follows the byte `before`.
 pub(super) fn weigh(before: u8, text: &[u8], length: usize) -> u64 {
     let sample = text.get(..length).unwrap_or(text);
-    let of_pair = |before: u8, byte: u8| u64::from(PAIRS[usize::from(u16::from_le_bytes([before, byte]))]);
-    let mut weight = sample.first().map_or(0, |&first| of_pair(before, first));
-    let mut rest = sample;
-    // A block of fixed length is unrolled.
-    while let Some(block) = rest.first_chunk::<10>() {
-        weight += (0..9).map(|at| of_pair(block[at], block[at + 1])).sum::<u64>();
-        rest = &rest[9..];
-    }
-    weight += rest.windows(2).map(|pair| of_pair(pair[0], pair[1])).sum::<u64>();
+    let Some((&first, rest)) = sample.split_first() else { return 0 };
+    let of_pair = |pair: &[u8; 2]| u64::from(PAIRS[usize::from(u16::from_le_bytes(*pair))]);
+    // Pairs that do not overlap are each read in one load, so the even ones and the odd ones are summed apart.
+    let of_every_second = |bytes: &[u8]| bytes.as_chunks().0.iter().map(of_pair).sum::<u64>();
+    let mut weight = of_pair(&[before, first]) + of_every_second(sample) + of_every_second(rest);
     if !sample.is_ascii() {
         let leads = sample.iter().enumerate().filter(|&(_, &byte)| byte >= 0xc0);
         weight += leads.map(|(at, _)| script_weight(text.get(at..).unwrap_or_default())).sum::<u64>();

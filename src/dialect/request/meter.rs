@@ -14,11 +14,11 @@ impl Meter for Sampler {
     fn add(&mut self, mut text: Text<'_>) -> u64 {
         let (before, mut buffer) = (self.bytes(), Text::RUN_BUFFER);
         self.start_text();
-        while let Some(run) = text.take_run(&mut buffer) {
-            self.feed(run);
+        loop {
             self.pass_over(text.skip(self.gap()));
+            let Some(run) = text.take_run(&mut buffer) else { return self.bytes() - before };
+            self.feed(run);
         }
-        self.bytes() - before
     }
 
     fn tokens(&self) -> u64 {

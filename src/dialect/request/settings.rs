@@ -23,6 +23,9 @@ pub(super) fn model(path: &str, fields: &Fields<'_>) -> Option<Arc<str>> {
 }
 
 pub(super) fn tier(fields: &Fields<'_>) -> Option<Arc<str>> {
+    if fields.speed.is_null() && fields.service_tier.is_null() {
+        return None;
+    }
     let chosen = [fields.speed, fields.service_tier, fields.service_tier.get("type")];
     let names = chosen.into_iter().filter_map(|value| Some(value.as_text()?.head(MAX_NAME)));
     let mut names = names.map(|tier| ServedTier::without_prefix(&tier).to_ascii_lowercase());
@@ -72,6 +75,9 @@ pub(super) fn copies(dialect: Option<Dialect>, fields: &Fields<'_>) -> u64 {
 /// The schema that the output must follow, or null.
 pub(super) fn output_schema<'a>(fields: &Fields<'a>) -> Value<'a> {
     let config = fields.output_config;
+    if fields.response_format.or(config).or(fields.generation).or(fields.format).is_null() {
+        return Value::MISSING;
+    }
     let formats = [fields.response_format, config.get("format"), config.get("textFormat")];
     let typed = formats.into_iter().find(|format| *format.get("type").word() == *b"json_schema");
     let gemini = ["responseSchema", "response_schema", "responseJsonSchema", "response_json_schema"];

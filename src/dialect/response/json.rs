@@ -58,7 +58,13 @@ impl<'a> Json<'a> {
         if self.is_filled() { self } else { other }
     }
 
+    #[inline]
     pub(in crate::dialect) fn get(self, key: &str) -> Self {
+        if self.is_object() { self.first_member(key) } else { Self::default() }
+    }
+
+    #[inline(never)]
+    fn first_member(self, key: &str) -> Self {
         self.fields().find(|(name, _)| *name == key.as_bytes()).map_or_else(Self::default, |(_, value)| value)
     }
 
@@ -67,10 +73,7 @@ impl<'a> Json<'a> {
         let mut start = self.0.strip_prefix(b"{");
         let mut last: Option<Self> = None;
         std::iter::from_fn(move || {
-            let rest = start.take().or_else(|| last.take()?.next_member())?;
-            let rest = rest.trim_ascii_start().strip_prefix(b"\"")?;
-            let (key, rest) = rest.split_at(string_len(rest)?);
-            let value = Self::new(rest.get(1..)?.trim_ascii_start().strip_prefix(b":")?);
+            let (key, value) = member(start.take().or_else(|| last.take()?.next_member())?)?;
             last = Some(value);
             Some((key, value))
         })
@@ -115,6 +118,7 @@ impl<'a> Json<'a> {
         text.strip_suffix(".0").unwrap_or(text).parse().ok()
     }
 
+    #[inline(never)]
     fn next_member(self) -> Option<&'a [u8]> {
         self.after()?.trim_ascii_start().strip_prefix(b",")
     }
@@ -129,14 +133,19 @@ impl<'a> Json<'a> {
     }
 }
 
+/// The key and the value that `bytes` start with. One copy serves all readers, and so stays in the processor's cache.
+#[inline(never)]
+fn member(bytes: &[u8]) -> Option<(&[u8], Json<'_>)> {
+    let rest = bytes.trim_ascii_start().strip_prefix(b"\"")?;
+    let (key, rest) = rest.split_at(string_len(rest)?);
+    Some((key, Json::new(rest.get(1..)?.trim_ascii_start().strip_prefix(b":")?)))
+}
+
 /// The position of the first byte that is one of the ASCII bytes `wanted`, if that is among the first `8 * WORDS`.
 ///
 /// Most marks in a response are a few bytes apart, too near for a vector search to pay off.
 #[inline(always)]
-pub(in crate::dialect) fn find_near<const WORDS: usize, const N: usize>(
-    bytes: &[u8],
-    wanted: [u8; N],
-) -> Option<usize> {
+fn find_near<const WORDS: usize, const N: usize>(bytes: &[u8], wanted: [u8; N]) -> Option<usize> {
     const ONES: u64 = u64::from_le_bytes([1; 8]);
     for at in (0..WORDS).map(|word| 8 * word) {
         let word = u64::from_le_bytes(*bytes.get(at..)?.first_chunk()?);

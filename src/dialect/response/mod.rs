@@ -44,6 +44,7 @@ pub(crate) struct Judgement {
     pub(crate) usage: Option<Usage>,
     /// The usage of a stored answer that has ended, and its model. The call that started it may not have seen them.
     pub(crate) job_result: Option<(Usage, Option<Arc<str>>)>,
+    /// From the body. One in the headers comes first.
     pub(crate) request_id: Option<String>,
     /// The ids of the answer or object, and of the files and containers that it made.
     pub(crate) stored_ids: Vec<Arc<str>>,
@@ -87,7 +88,7 @@ pub(crate) fn judge_response(
     if failure.is_some() {
         stored_ids.clear();
     }
-    let request_id = provider_request_id(headers).or_else(|| as_request_id(fields.request_id.raw()));
+    let request_id = as_request_id(fields.request_id.raw());
     let has_ended = matches!(fields.status.raw(), b"completed" | b"incomplete" | b"failed" | b"cancelled");
     let job_usage = (has_ended && !endpoint.usage_is_new()).then(|| usage_of(endpoint, headers, &fields)).flatten();
     let job_result = job_usage.map(|usage| (usage, root.get("model").text(256).map(Arc::from)));

@@ -67,7 +67,7 @@ impl Middleware for LlmMiddleware {
             head.extensions.insert(OptionsTaken);
         }
         let rest = RestOfChain { middleware: self, next, extensions, body: Some(body), has_body };
-        let response = drive(self.0.current(), head, Box::new(rest)).await.or_else(restore_error::<Error>)?;
+        let response = drive(self.0.current(), head, rest).await.or_else(restore_error::<Error>)?;
         Ok(from_http(response, url))
     }
 }

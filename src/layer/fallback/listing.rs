@@ -97,7 +97,7 @@ fn models_in(outcome: &Outcome) -> Option<Vec<Listed>> {
 /// Every set of limits that this caller's calls on the route would meet.
 fn rules(request: &Outgoing, route: &RouteSettings) -> Vec<Limits> {
     let options = &request.context.options;
-    let of_limiter = request.context.limiters.iter().flat_map(|handle| {
+    let of_limiter = request.context.policy.limiters.iter().flat_map(|handle| {
         handle.limiter.read_settings(|settings| {
             let own = settings.routes.get(&route.name).or(route.limits.as_deref());
             [

@@ -9,7 +9,7 @@ use http::request::Parts;
 
 use super::Oversized;
 use crate::admit::limits::Limits;
-use crate::call::{Context, InnerPricer, LimiterRef, Outgoing, Stage, StageSource, stage_layer};
+use crate::call::{Context, InnerPricer, LimiterRef, Outgoing, Policy, Stage, StageSource, stage_layer};
 use crate::limiter::Limiter;
 use crate::types::{ConfigError, Refusal};
 
@@ -86,11 +86,14 @@ impl fmt::Debug for RateLimitLayer {
 }
 
 impl Stage for RateLimitLayer {
-    fn enter(&self, context: &mut Context, _: &mut Parts) {
-        if !context.limiters.iter().any(|handle| handle.limiter.same_as(&self.0.limiter)) {
-            context.limiters.push(self.0.clone());
-            context.call.counters.get_or_init(|| self.0.limiter.calls.clone());
+    fn add_to(&self, policy: &mut Policy) {
+        if !policy.limiters.iter().any(|handle| handle.limiter.same_as(&self.0.limiter)) {
+            policy.limiters.push(self.0.clone());
         }
+    }
+
+    fn enter(&self, context: &mut Context, _: &mut Parts) {
+        context.call.counters.get_or_init(|| self.0.limiter.calls.clone());
     }
 }
 
@@ -108,11 +111,18 @@ impl Stage for ByHand {
         self.0.limiter().read_settings(|settings| settings.defaults.check()).map_err(|error| error.within("limits"))
     }
 
+    fn add_to(&self, policy: &mut Policy) {
+        self.0.add_to(policy);
+    }
+
     fn enter(&self, context: &mut Context, head: &mut Parts) {
         self.0.enter(context, head);
-        context.pricer = context.pricer.take().or_else(|| self.1.0.get().cloned());
-        if context.pricer.is_none() && head.extensions.get::<InnerPricer>().is_none() {
-            head.extensions.insert(self.1.clone());
+        if context.policy.pricer.is_some() {
+            return;
+        }
+        match self.1.0.get() {
+            Some(pricer) => Arc::make_mut(&mut context.policy).pricer = Some(pricer.clone()),
+            None => _ = head.extensions.get_or_insert_with(|| self.1.clone()),
         }
     }
 }

@@ -31,7 +31,7 @@ use crate::types::{ConfigError, lock};
 /// ```
 #[derive(Clone)]
 pub struct LlmLayer {
-    stages: Arc<RwLock<Stages>>,
+    stages: Arc<RwLock<Arc<Stages>>>,
     /// What the stages were made from.
     stack: Arc<Mutex<Stack>>,
     limiter: Limiter,

@@ -16,7 +16,9 @@ use tower_service::Service;
 
 use super::stack::Stack;
 use crate::admit::cost::AdmissionRequest;
-use crate::call::{Body, BoxFuture, LlmService, Next, Outcome, Outgoing, ResponseExt, Stage, StageSource, Verdict};
+use crate::call::{
+    Body, BoxFuture, LlmService, Next, Outcome, Outgoing, ResponseExt, Stage, StageSource, Stages, Verdict,
+};
 use crate::dialect::{RequestFacts, with_model_added, with_model_in_path};
 use crate::layer::fallback::FallbackLayer;
 use crate::limiter::Limiter;
@@ -113,7 +115,7 @@ impl ProviderBatch {
 
     fn call(&self, request: Request<Body>, stand_in: StandIn) -> BoxFuture<'static, Response<Body>> {
         let rest: [Arc<dyn Stage>; 3] = [self.fallback.clone(), self.reservation.clone(), Arc::new(BatchPricing)];
-        let stages = self.calls.iter().cloned().chain(rest).collect();
+        let stages = Stages::of(self.calls.iter().cloned().chain(rest));
         let call = LlmService::new(StageSource::Fixed(stages), stand_in).call(request);
         Box::pin(async move { call.await.unwrap_or_else(|never| match never {}) })
     }

@@ -154,7 +154,7 @@ impl Stack {
     }
 
     /// Tells the limiter of the routes, and puts the layers in order.
-    pub(super) fn assemble(&self) -> Stages {
+    pub(super) fn assemble(&self) -> Arc<Stages> {
         for route in self.fallback.routes().map(Route::settings) {
             self.rate_limit.limiter().declare_route(&route.name, route.limits.as_ref());
         }
@@ -169,7 +169,7 @@ impl Stack {
         let ledger = self.ledger.clone().map(|ledger| Arc::new(ledger) as Arc<dyn Stage>);
         let calls = self.calls.clone().map(|calls| Arc::new(calls) as Arc<dyn Stage>);
         let merge = self.merge.clone().map(|merge| Arc::new(merge) as Arc<dyn Stage>);
-        ledger.into_iter().chain(calls).chain(merge).chain(five).collect()
+        Stages::of(ledger.into_iter().chain(calls).chain(merge).chain(five))
     }
 }
 

@@ -46,7 +46,7 @@ impl Spacing {
     fn requests_per_minute(&self, request: &Outgoing) -> Option<f64> {
         let mut limits = lock(&self.limits);
         if limits.as_ref().is_none_or(|(taken, _)| taken.elapsed() >= LONGEST) {
-            *limits = Some((Instant::now(), request.context.limiters.first()?.limiter.snapshot()));
+            *limits = Some((Instant::now(), request.context.policy.limiters.first()?.limiter.snapshot()));
         }
         let pools = limits.as_ref()?.1.pools().iter().filter(|pool| pool.model() == request.facts().model.as_deref());
         pools.map(|pool| Some(pool.limit(Bound::Requests)?.limit())).sum()

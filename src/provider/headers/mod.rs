@@ -114,7 +114,10 @@ fn parse_count(text: &str) -> Option<u64> {
 fn drop_derived_total(groups: &mut Vec<(Label, Texts<'_>)>) {
     let is = |label: &Label, meter| label.family == names::HeaderFamily::Anthropic && label.meter == meter;
     let limit = |meter| groups.iter().find(|(label, _)| is(label, meter))?.1.limit.and_then(parse_count);
-    let (Some(input), Some(output)) = (limit(Meter::InputTokens), limit(Meter::OutputTokens)) else { return };
+    let Some((input, output)) = limit(Meter::InputTokens).and_then(|input| Some((input, limit(Meter::OutputTokens)?)))
+    else {
+        return;
+    };
     if limit(Meter::Tokens).is_none_or(|total| total >= input + output || total == input || total == output) {
         groups.retain(|(label, _)| !is(label, Meter::Tokens));
     }

@@ -95,8 +95,11 @@ impl<'a> Value<'a> {
     /// A number that is not negative, quoted or not. It saturates, so that sums and products of counts fit a `u64`.
     pub(in crate::dialect) fn as_count(self) -> Option<u32> {
         let digits = self.as_text().map_or(Cow::Borrowed(self.raw()), Text::decoded);
-        let number: f64 = str::from_utf8(&digits).ok()?.parse().ok()?;
-        (number >= 0.0).then_some(number as u32)
+        let digits = str::from_utf8(&digits).ok()?;
+        digits
+            .parse()
+            .ok()
+            .or_else(|| digits.parse().ok().filter(|number| *number >= 0.0).map(|number: f64| number as u32))
     }
 
     pub(in crate::dialect) fn as_text(self) -> Option<Text<'a>> {
@@ -134,7 +137,14 @@ impl<'a> Value<'a> {
     }
 
     /// The value of `key`. Of duplicates the last wins, as it does in providers' parsers.
+    #[inline]
     pub(in crate::dialect) fn get(self, key: &str) -> Self {
+        if self.is_object() { self.last_member(key) } else { Self::MISSING }
+    }
+
+    /// Most lookups are in a field that the request lacks. Out of line, this takes no room in their callers.
+    #[inline(never)]
+    fn last_member(self, key: &str) -> Self {
         self.all(key).last().unwrap_or(Self::MISSING)
     }
 

@@ -4,13 +4,10 @@ use std::borrow::Cow;
 
 use memchr::memchr;
 
-use crate::dialect::response::json::find_near;
-
 const JOINED_RUN: usize = 96;
-const WORD: usize = 8;
 
-/// Has room past a joined run for the last word, and for the rest of its last character.
-type RunBuffer = [u8; JOINED_RUN + 2 * WORD];
+/// Has room past a joined run for the rest of its last character.
+type RunBuffer = [u8; JOINED_RUN + 4];
 
 /// The inside of a JSON string, as it was written.
 #[derive(Clone, Copy)]
@@ -20,7 +17,7 @@ pub(in crate::dialect) struct Text<'a> {
 }
 
 impl<'a> Text<'a> {
-    pub(in crate::dialect) const RUN_BUFFER: RunBuffer = [0; JOINED_RUN + 2 * WORD];
+    pub(in crate::dialect) const RUN_BUFFER: RunBuffer = [0; JOINED_RUN + 4];
 
     pub(in crate::dialect) fn new(raw: &'a [u8], escaped: bool) -> Self {
         Self { raw, escaped }
@@ -47,25 +44,16 @@ impl<'a> Text<'a> {
 
     fn unescape_into<'b>(&mut self, buffer: &'b mut RunBuffer) -> &'b [u8] {
         let (mut raw, mut length) = (self.raw, 0);
-        while let Some(&byte) = raw.first() {
-            let continues_character = byte & 0xc0 == 0x80 && length < JOINED_RUN + WORD + 4;
-            if length >= JOINED_RUN && !continues_character {
-                break;
-            }
-            let (taken, written) = match raw.first_chunk::<WORD>() {
-                _ if byte == b'\\' => {
-                    let (character, taken) = escape(raw);
-                    (taken, character.encode_utf8(&mut buffer[length..]).len())
-                }
-                Some(word) if length < JOINED_RUN => {
-                    buffer[length..length + WORD].copy_from_slice(word);
-                    let plain = find_near::<1, 1>(word, [b'\\']).unwrap_or(WORD);
-                    (plain, plain)
-                }
-                _ => {
-                    buffer[length] = byte;
-                    (1, 1)
-                }
+        while let Some(&first) = raw.first().filter(|_| length < JOINED_RUN) {
+            let (taken, written) = if first == b'\\' {
+                let (character, taken) = escape(raw);
+                (taken, character.encode_utf8(&mut buffer[length..]).len())
+            } else {
+                let (near, far) = raw.split_at(raw.len().min(JOINED_RUN - length));
+                let rest_of_character = || far.iter().take(3).take_while(|&&byte| byte & 0xc0 == 0x80).count();
+                let plain = memchr(b'\\', near).unwrap_or_else(|| near.len() + rest_of_character());
+                buffer[length..length + plain].copy_from_slice(&raw[..plain]);
+                (plain, plain)
             };
             (raw, length) = (raw.get(taken..).unwrap_or_default(), length + written);
         }

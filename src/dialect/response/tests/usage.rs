@@ -90,7 +90,10 @@ fn unknown_is_never_zero() {
 
 #[test]
 fn the_request_id_comes_from_a_header_or_else_the_body() {
-    let id = |headers: &[(&str, &str)], body: &str| judge(&Provider::generic(), 200, headers, body).request_id;
+    let id = |headers: &[(&str, &str)], body: &str| {
+        let in_headers = headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
+        crate::dialect::provider_request_id(&in_headers).or(judge(&Provider::generic(), 200, headers, body).request_id)
+    };
     assert_eq!(id(&[("x-request-id", "proxy"), ("request-id", "own")], "").as_deref(), Some("own"));
     assert_eq!(id(&[], r#"{"responseId":"abc"}"#).as_deref(), Some("abc"));
     assert_eq!(id(&[], "{\"responseId\":\"two\nlines\"}"), None);

@@ -52,6 +52,7 @@ struct Confined<'a> {
 pub(super) async fn run(layer: &FallbackLayer, request: &Outgoing, next: Next<'_>) -> Outcome {
     let context = &request.context;
     let owners = context
+        .policy
         .limiters
         .first()
         .map_or(&layer.sharing.owners_without_limiter, |handle| handle.limiter.owners())
