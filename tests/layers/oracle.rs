@@ -83,7 +83,7 @@ fn limit_headers_bring_the_layers_near_the_oracle() {
 
 #[test]
 fn evidence_overrules_a_documented_rule() {
-    assert_near(&["anthropic-window/trickle/over", "azure-bucket/trickle/over"]);
+    assert_near(&["anthropic-window/trickle/over", "azure-bucket/trickle/over", "azure-bucket/callers/over"]);
 }
 
 #[test]

@@ -138,8 +138,10 @@ impl Track {
         let (form, window) = (self.gauge.shape.form, self.gauge.shape.window);
         let refill = evidence.limit / window;
         // In a rush the log has calls out of order, most of all those of other processes. A cheaper charge of tokens would
-        // then fit better, and let too many go. So room that the rush could account for is not held against the leader.
-        let is_spared = judged < 0.0 && charge.unit() != Unit::Requests && evidence.leader == Some(self.gauge.kind());
+        // then fit better, and let too many go. So room that the rush could account for is not held against a bucket that
+        // leads. A window is not spared, since such room is how a bucket is told from it.
+        let leads = form == Form::Bucket && evidence.leader == Some(self.gauge.kind());
+        let is_spared = leads && judged < 0.0 && charge.unit() != Unit::Requests;
         let rush = if is_spared { log.rush_until(index, step, charge, refill) } else { 0.0 };
         let out_of_order = (rush - own).min(-judged).max(0.0);
         let (judged, vagueness) = (judged + out_of_order, (more + high - low + out_of_order) / refill);
