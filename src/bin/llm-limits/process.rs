@@ -8,6 +8,8 @@ pub(crate) fn prepare() {
     // Large bodies get mappings of their own, which go back to the system as soon as they are freed. Both are in KiB.
     mimalloc::option_set(mimalloc::sys::mi_option_arena_max_object_size, 4 << 10);
     mimalloc::option_set(mimalloc::sys::mi_option_arena_reserve, 64 << 10);
+    // Freed pages go back after this many milliseconds. Saving the state frees megabytes twice a second.
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 100);
     most_open_files();
 }
 
