@@ -119,8 +119,8 @@ async fn call_real_api(mut url: reqwest::Url, model: &str) -> Result<(), Box<dyn
     if !matches!(url.scheme(), "http" | "https") {
         return Err("--base-url must start with http:// or https://".into());
     }
-    if url.scheme() == "https" && !cfg!(feature = "cli") {
-        return Err("https needs TLS, so run it with `cargo run --features cli --example quickstart -- ...`".into());
+    if url.scheme() == "https" && !cfg!(feature = "tls") {
+        return Err("https needs TLS, so run it with `cargo run --features tls --example quickstart -- ...`".into());
     }
     let base = url.path().trim_end_matches('/').trim_end_matches("/chat/completions");
     url.set_path(&format!("{}/chat/completions", if base.is_empty() { "/v1" } else { base }));
