@@ -63,14 +63,13 @@ impl Call {
 
     pub(super) fn start_in(span: Option<Span>) -> OpenCall {
         let since_epoch = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-        let record = Record { request_id: random_id(), started_at_ms: millis(since_epoch), ..Record::default() };
-        let state = Mutex::new(CallState { record, span, ..CallState::default() });
-        OpenCall(Arc::new(Self {
-            started: Instant::now(),
-            holders: AtomicUsize::new(1),
-            state,
-            counters: OnceLock::new(),
-        }))
+        let (started, holders) = (Instant::now(), AtomicUsize::new(1));
+        let call = Arc::new(Self { started, holders, state: Mutex::default(), counters: OnceLock::new() });
+        // The state is a kilobyte, so it is filled in where it lies.
+        let mut state = call.state();
+        (state.record.request_id, state.record.started_at_ms, state.span) = (random_id(), millis(since_epoch), span);
+        drop(state);
+        OpenCall(call)
     }
 
     pub(super) fn hold_open(self: &Arc<Self>) -> OpenCall {

@@ -6,6 +6,7 @@ mod estimate;
 #[cfg(fuzzing)]
 pub mod fuzz;
 mod model_list;
+mod near;
 #[cfg(feature = "confine")]
 pub(crate) mod objects;
 mod quota;
@@ -29,7 +30,9 @@ pub(crate) use request::{
     with_model_in_form,
 };
 pub use response::decompress;
-pub(crate) use response::{Judgement, READABLE_ENCODINGS, decompress_while, judge_response, provider_request_id};
+pub(crate) use response::{
+    JobResult, Judgement, READABLE_ENCODINGS, decompress_while, judge_response, provider_request_id,
+};
 pub(crate) use rewrite::{
     with_model_added, with_model_in_body, with_model_in_path, with_output_cap, with_tier_added, with_usage_requested,
 };

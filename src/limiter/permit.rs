@@ -183,8 +183,8 @@ impl Drop for Permit {
     fn drop(&mut self) {
         if let Some(grant) = self.grant.take() {
             // The caller may have given no estimate of its prompt.
-            let clamped = self.usage.and_then(|usage| self.target.model.clamp(&self.facts, None, usage));
-            grant.settle(clamped.or(self.usage), 0);
+            self.usage.iter_mut().for_each(|usage| _ = self.target.model.clamp(&self.facts, None, usage));
+            grant.settle(self.usage, 0);
         }
     }
 }

@@ -11,7 +11,7 @@ use super::counting::OutputWeight;
 use super::error_view::same_code;
 use super::profile::{KeyStyle, Profile};
 use super::{ChargeRule, Counting, ErrorView, Refill, known};
-use crate::types::{Dialect, FailureClass, split_at_first};
+use crate::types::{Dialect, FailureClass};
 
 type Classifier = Arc<dyn Fn(&ErrorView<'_>) -> Option<FailureClass> + Send + Sync>;
 
@@ -54,7 +54,7 @@ impl Provider {
 
     /// The provider at `host`, which may carry a port. An unknown host is generic.
     pub(crate) fn of_host(host: &str) -> Self {
-        let host = split_at_first(host, b':').map_or(host, |(name, _)| name).trim_end_matches('.').to_ascii_lowercase();
+        let host = host.split_once(':').map_or(host, |(name, _)| name).trim_end_matches('.').to_ascii_lowercase();
         let mut profiles = known::BY_HOST_ONLY.iter().chain(known::ALL).copied();
         profiles.find(|profile| profile.serves(&host)).map_or_else(Self::generic, Self::from_profile)
     }

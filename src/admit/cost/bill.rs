@@ -74,9 +74,10 @@ impl JobPrices {
         let inner = vec![InnerTerms { model: ModelKey::IMAGE_TOOL, tariff, max_input: None, max_output: None }];
         let terms = ModelTerms { tariff: Some(shared(&self.tariff)), inner, ..ModelTerms::default() };
         let facts = RequestFacts { tier: self.tier.clone(), hidden_input: true, ..RequestFacts::default() };
-        let clamped = terms.clamp(&facts, None, *usage);
-        let bill = terms.price_usage(&facts, clamped.unwrap_or(*usage))?;
-        Some(Bill { estimated: bill.estimated || clamped.is_some(), ..bill })
+        let mut usage = *usage;
+        let is_clamped = terms.clamp(&facts, None, &mut usage);
+        let bill = terms.price_usage(&facts, usage)?;
+        Some(Bill { estimated: bill.estimated || is_clamped, ..bill })
     }
 }
 

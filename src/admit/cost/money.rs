@@ -63,29 +63,34 @@ impl ModelTerms {
         each.saturating_mul(facts.copies.max(1))
     }
 
-    /// `usage`, cut to the worst case if this request cannot have caused it. `None` if it stands.
+    /// Cuts `usage` to the worst case if this request cannot have caused it, and says whether it did.
     ///
     /// The tests are wide, since providers add prompts of their own, and some do not count reasoning against a cap.
-    pub(crate) fn clamp(&self, facts: &RequestFacts, estimate: Option<u64>, usage: Usage) -> Option<Usage> {
+    pub(crate) fn clamp(&self, facts: &RequestFacts, estimate: Option<u64>, usage: &mut Usage) -> bool {
         let prompt = estimate.filter(|_| facts.priced && !facts.hidden_input && facts.media_tokens == 0);
         let credible_input = prompt.map_or(ANY_INPUT, |tokens| tokens.saturating_mul(8).saturating_add(200_000));
         let longest = self.max_output.unwrap_or(ASSUMED_MAX_OUTPUT).saturating_mul(facts.copies.max(1));
         let credible_output = longest.saturating_mul(if facts.hidden_input { 32 } else { 4 });
-        let absurd_input = [usage.input, usage.cached, usage.cache_write].into_iter().max()? > Some(credible_input);
+        let absurd_input = usage.input.max(usage.cached).max(usage.cache_write) > Some(credible_input);
         let absurd_output = usage.output > Some(credible_output);
-        let most_input = absurd_input.then(|| with_margin(estimate.unwrap_or(0)));
-        let most_output = absurd_output.then(|| self.most_output(facts));
-        let cut = |count: Option<u64>, most: Option<u64>| Some(count?.min(most.unwrap_or(u64::MAX)));
-        let [input, cached, cache_write] = [usage.input, usage.cached, usage.cache_write].map(|n| cut(n, most_input));
-        let [output, reasoning] = [usage.output, usage.reasoning].map(|count| cut(count, most_output));
-        let mut clamped = Usage { input, cached, cache_write, output, reasoning, ..usage };
         let is_absurd = |other: Usage| other.input > Some(ANY_INPUT) || other.output > Some(32 * ASSUMED_MAX_OUTPUT);
-        let others = clamped.detail.others.iter_mut();
+        let others = usage.detail.others.iter_mut();
         let absurd_others = others.filter_map(|other| other.take_if(|other| is_absurd(other.usage()))).count() > 0;
-        (absurd_input || absurd_output || absurd_others).then_some(clamped).inspect(|_| {
-            let (model, input, output) = (facts.model.as_deref(), usage.input, usage.output);
-            tracing::warn!(model, input, output, "the provider reported usage that the request cannot have caused");
-        })
+        if !(absurd_input || absurd_output || absurd_others) {
+            return false;
+        }
+        let (model, input, output) = (facts.model.as_deref(), usage.input, usage.output);
+        tracing::warn!(model, input, output, "the provider reported usage that the request cannot have caused");
+        let cut = |counts: &mut [&mut Option<u64>], most: u64| {
+            counts.iter_mut().for_each(|count| **count = count.map(|count| count.min(most)));
+        };
+        if absurd_input {
+            cut(&mut [&mut usage.input, &mut usage.cached, &mut usage.cache_write], with_margin(estimate.unwrap_or(0)));
+        }
+        if absurd_output {
+            cut(&mut [&mut usage.output, &mut usage.reasoning], self.most_output(facts));
+        }
+        true
     }
 
     pub(super) fn expected(&self, facts: &RequestFacts) -> Expected {

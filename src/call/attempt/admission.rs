@@ -15,7 +15,7 @@ use crate::dialect::{RequestFacts, read_request};
 use crate::limiter::{Grant, Limiter};
 use crate::provider::Provider;
 use crate::route::{Route, RouteSettings, is_signed};
-use crate::types::{Event, InputEstimate, Refusal, Usage, split_at_last};
+use crate::types::{Event, InputEstimate, Refusal, Usage};
 
 /// Estimates prompts, and learns from what providers report.
 pub(crate) trait Pricer: Send + Sync {
@@ -113,7 +113,7 @@ pub(in crate::call) fn target_on(
         Some(route) => (route.name.clone(), account.unwrap_or(0), route.provider.clone()),
         None => (
             // The user information that an authority may hold stays out of the name.
-            split_at_last(authority, b'@').map_or(authority, |(_, origin)| origin).into(),
+            authority.rsplit_once('@').map_or(authority, |(_, origin)| origin).into(),
             // Without an origin we guard a server, whose callers must not get a new quota with each new key.
             if uri.authority().is_some() { headers::key_hash(&request.head) } else { 0 },
             context.policy.settings.provider.clone().unwrap_or_else(|| Provider::of_host(host.unwrap_or(""))),

@@ -1,11 +1,10 @@
 //! What an attempt costs, for the call's record and for the spend caps.
 
-use std::sync::Arc;
-
 use super::admission::AttemptPermit;
 use super::lifecycle::Attempt;
 use crate::admit::cost::{Bill, Ending};
-use crate::types::{FailureClass, Record, Usage};
+use crate::dialect::JobResult;
+use crate::types::{FailureClass, Record};
 
 impl Attempt {
     /// Writes the cost into the record, and returns what caps are to count.
@@ -49,14 +48,14 @@ impl Attempt {
     }
 
     /// This attempt has fetched the result of a job. If the job's cost is still held, it is now this call's.
-    pub(in crate::call) async fn settle_job(&mut self, usage: Usage, model: Option<Arc<str>>) {
+    pub(in crate::call) async fn settle_job(&mut self, result: Box<JobResult>) {
         let Some(id) = self.read.facts.stored_ids.first() else { return };
         let mut first = None;
         for handle in &self.context.policy.limiters {
-            first = first.or(handle.limiter.settle_job(id, usage).await);
+            first = first.or(handle.limiter.settle_job(id, result.usage).await);
         }
         let Some(bill) = first else { return };
-        self.job_result = Some((usage, model));
+        self.job_result = Some(result);
         add_bill(&mut self.context.call.state().record, bill);
     }
 }

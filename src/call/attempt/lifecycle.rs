@@ -13,7 +13,7 @@ use crate::call::Outgoing;
 use crate::call::Read;
 use crate::call::attempt::admission::AttemptPermit;
 use crate::call::state::{OpenCall, millis};
-use crate::dialect::{Dialect, provider_request_id};
+use crate::dialect::{Dialect, JobResult, provider_request_id};
 use crate::route::Issued;
 use crate::types::{AttemptRecord, Failure, FailureClass, FinalStatus, InputEstimate, Usage};
 
@@ -36,8 +36,8 @@ pub(in crate::call) struct Attempt {
     pub(super) may_have_run: bool,
     /// Under which the provider keeps the answer or the job.
     pub(super) stored_id: OnceLock<Arc<str>>,
-    /// The usage and the model of a job that this attempt has settled.
-    pub(super) job_result: Option<(Usage, Option<Arc<str>>)>,
+    /// Of a job that this attempt has settled.
+    pub(super) job_result: Option<Box<JobResult>>,
     pub(in crate::call) provider_request_id: Option<String>,
     pub(super) failure: Option<Failure>,
     counted: bool,
@@ -230,7 +230,7 @@ impl Attempt {
         record.attempt_count += 1;
         record.model = facts.model.clone();
         record.provider = Some(self.target.provider.name().into());
-        record.provider_request_id = self.provider_request_id.clone();
+        record.provider_request_id = self.provider_request_id.take();
         record.reserved_tokens = facts.priced.then_some(reserved);
         record.route_requested = record.route_requested.take().or_else(|| route.clone());
         record.route_final = route.clone();
@@ -239,21 +239,21 @@ impl Attempt {
     }
 
     fn write_result(&mut self, sent_at: Instant) {
-        let (job_usage, job_model) = self.job_result.take().unzip();
-        let (usage, failure) = (self.usage.or(job_usage).unwrap_or_default(), self.failure);
-        let billed = Usage { output: usage.output.or(self.read.facts.output_cap.filter(|&cap| cap == 0)), ..usage };
+        let (job, failure, unknown) = (self.job_result.take(), self.failure, Usage::default());
+        let usage = self.usage.as_ref().or(job.as_ref().map(|job| &job.usage)).unwrap_or(&unknown);
+        let has_output = usage.output.is_some() || self.read.facts.output_cap == Some(0);
         let produced = self.status.is_some_and(|status| status.is_success());
         let mut state = self.context.call.state();
         (state.failure, state.usage) = (failure, self.usage);
         let record = &mut state.record;
-        record.provider_request_id = self.provider_request_id.take();
+        record.provider_request_id = record.provider_request_id.take().or(self.provider_request_id.take());
         record.model_latency_ms = Some(millis(sent_at.elapsed()));
         (record.actual_input_tokens, record.cached_input_tokens) = (usage.input, usage.cached);
         (record.actual_output_tokens, record.reasoning_tokens) = (usage.output, usage.reasoning);
         (record.cache_write_tokens, record.cache_write_1h_tokens) = (usage.cache_write, usage.detail.long_cache_write);
         record.service_tier = usage.tier_or(self.read.facts.tier.as_deref()).map(Arc::from);
-        record.model = job_model.flatten().or(record.model.take());
-        record.usage_estimated = self.read.facts.priced && produced && billed.total().is_none();
+        record.model = job.as_ref().and_then(|job| job.model.clone()).or(record.model.take());
+        record.usage_estimated = self.read.facts.priced && produced && !(usage.input.is_some() && has_output);
         record.classified_limit = record.classified_limit.or(failure.map(|failure| failure.class));
         if let (Some(attempt), Some(failure)) = (record.attempts.last_mut(), failure) {
             (attempt.class, attempt.hint_ms) = (Some(failure.class), failure.hint.map(millis));
@@ -267,24 +267,23 @@ impl Drop for Attempt {
         self.leave_route();
         self.count();
         let estimate = self.input.raw.max(self.read.facts.input_tokens);
-        if let Some(usage) =
-            self.usage.and_then(|usage| self.target.model.clamp(&self.read.facts, Some(estimate), usage))
-        {
-            self.usage = Some(usage);
+        if self.usage.as_mut().is_some_and(|usage| self.target.model.clamp(&self.read.facts, Some(estimate), usage)) {
             self.context.call.state().record.usage_clamped = true;
         }
         let cost = self.charge();
         self.write_result(sent_at);
         let facts = &self.read.facts;
         // Media, and context that the provider holds or has summarised, would teach the wrong ratio for text.
-        if let (Some(correction), Some(reported)) = (&self.input.correction, self.usage.and_then(|usage| usage.input))
+        if let (Some(correction), Some(Usage { input: Some(reported), detail, .. })) =
+            (&self.input.correction, &self.usage)
             && !facts.hidden_input
             && facts.media_tokens == 0
-            && self.usage.is_some_and(|usage| !usage.detail.compacted)
+            && !detail.compacted
         {
-            correction.observe(self.input.raw, reported);
+            correction.observe(self.input.raw, *reported);
         }
-        let news = self.held.drain(..).flat_map(|permit| permit.settle(self.usage, self.output_seen, cost));
-        news.for_each(|event| self.context.tell(&event));
+        for permit in std::mem::take(&mut self.held) {
+            permit.settle(self.usage, self.output_seen, cost).iter().for_each(|event| self.context.tell(event));
+        }
     }
 }

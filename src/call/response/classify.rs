@@ -1,9 +1,11 @@
 //! Reads as much of a response as it takes to know whether the attempt failed.
 
 use std::collections::VecDeque;
+use std::future::ready;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use futures_util::future::Either::{self, Left, Right};
 use http::header::CONTENT_LENGTH;
 use http::response::Parts;
 use http::{Response, StatusCode};
@@ -15,6 +17,7 @@ use crate::call::AttemptFailure;
 use crate::call::Body;
 use crate::call::BodyError;
 use crate::call::BodyErrorKind;
+use crate::call::BoxFuture;
 use crate::call::Context;
 use crate::call::Outcome;
 use crate::call::Verdict;
@@ -32,32 +35,33 @@ const MAX_RESPONSE_BYTES: usize = 32 << 20;
 const MAX_ERROR_BYTES: usize = 1 << 20;
 const MAX_ERROR_TIME: Duration = Duration::from_secs(5);
 
-pub(in crate::call) async fn judge(
+/// Only the reading of a whole answer is inline. The others take room for a stream's state, or are rare.
+pub(in crate::call) fn judge(
     mut attempt: Box<Attempt>,
     response: Response<Body>,
     give_up: Option<Instant>,
-) -> Outcome {
+) -> Either<impl Future<Output = Outcome>, BoxFuture<'static, Outcome>> {
     if let Some(&refusal) = response.extensions().get::<Refusal>().filter(|refusal| !refusal.may_have_run()) {
         attempt.withdraw();
-        return Outcome { reply: Ok(response), verdict: Verdict::Refused(refusal) };
+        return Right(Box::pin(ready(Outcome { reply: Ok(response), verdict: Verdict::Refused(refusal) })));
     }
     let (head, body) = response.into_parts();
     let has_moved = head.status.is_redirection() && attempt.dialect().is_some() && attempt.target.is_llm;
     if head.status.is_client_error() || head.status.is_server_error() || has_moved {
-        return Box::pin(error(attempt, head, body, give_up)).await;
+        return Right(Box::pin(error(attempt, head, body, give_up)));
     }
     attempt.answered(&head, None);
     if !attempt.target.is_llm {
         Arc::make_mut(&mut attempt.context.policy).stream_policy = None;
-        return Box::pin(streamed(attempt, head, body, None)).await;
+        return Right(Box::pin(streamed(attempt, head, body, None)));
     }
     let facts = &attempt.read.facts;
     let scanner = Scanner::new(&attempt.target.provider, facts.endpoint, facts.stream, &head.headers);
     let expects_json = facts.endpoint.owes_an_answer() && !facts.stream;
-    if scanner.is_none() && (headers::is_json(&head.headers) || expects_json) {
-        whole(attempt, head, body, give_up).await
+    if scanner.is_none() && (expects_json || headers::is_json(&head.headers)) {
+        Left(whole(attempt, head, body, give_up))
     } else {
-        Box::pin(streamed(attempt, head, body, scanner)).await
+        Right(Box::pin(streamed(attempt, head, body, scanner)))
     }
 }
 
@@ -118,8 +122,8 @@ async fn whole(mut attempt: Box<Attempt>, head: Parts, body: Body, give_up: Opti
             {
                 return broken(attempt);
             }
-            if let Some((usage, model)) = judgement.job_result.take() {
-                Box::pin(attempt.settle_job(usage, model)).await;
+            if let Some(result) = judgement.job_result.take() {
+                Box::pin(attempt.settle_job(result)).await;
             }
             conclude(attempt, head, gathering.into_body(), judgement)
         }

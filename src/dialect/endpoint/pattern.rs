@@ -1,19 +1,13 @@
 //! Takes paths apart, and matches them against the table's patterns.
 
-use crate::types::{split_at_first, split_at_last};
-
 /// Splits a path before its last segment, leaving out any query and trailing slash.
 pub(in crate::dialect) fn split_last(path: &str) -> (&str, &str) {
     let path = without_query(path);
-    split_at_last(path, b'/').unwrap_or(("", path))
+    path.rsplit_once('/').unwrap_or(("", path))
 }
 
 fn without_query(path: &str) -> &str {
-    let mut path = split_at_first(path, b'?').map_or(path, |(path, _)| path);
-    while let Some(shorter) = path.strip_suffix("/") {
-        path = shorter;
-    }
-    path
+    path.split_once('?').map_or(path, |(path, _)| path).trim_end_matches('/')
 }
 
 /// Splits Google's `model:verb` segment. Some HTTP clients encode the colon.
@@ -43,9 +37,9 @@ impl<'a> Path<'a> {
         if !pattern.ends_with(self.verb.unwrap_or(self.name)) && !pattern.ends_with('*') {
             return false;
         }
-        let (pattern, verb) = split_at_first(pattern, b':').map_or((pattern, None), |(rest, verb)| (rest, Some(verb)));
-        let mut segments = std::iter::once(self.name).chain(last_first(self.parent));
-        let mut wanted = last_first(pattern);
+        let (pattern, verb) = pattern.split_once(':').map_or((pattern, None), |(rest, verb)| (rest, Some(verb)));
+        let mut segments = std::iter::once(self.name).chain(self.parent.rsplit('/'));
+        let mut wanted = pattern.rsplit('/');
         while let Some(part) = wanted.next() {
             let found = match (part, segments.next()) {
                 (_, None) => false,
@@ -59,16 +53,6 @@ impl<'a> Path<'a> {
         }
         verb == self.verb
     }
-}
-
-fn last_first(path: &str) -> impl Iterator<Item = &str> {
-    let mut rest = Some(path);
-    std::iter::from_fn(move || {
-        let path = rest.take()?;
-        let (before, last) = split_at_last(path, b'/').unzip();
-        rest = before;
-        last.or(Some(path))
-    })
 }
 
 /// The path from each of its segments on, longest first.

@@ -113,7 +113,7 @@ fn start_of(prompt: Value<'_>) -> Option<u64> {
     }
     let (mut start, mut buffer) = (Vec::with_capacity(START_BYTES), Text::RUN_BUFFER);
     for mut text in prompt.descendants().take(START_BYTES).filter_map(Value::as_text) {
-        while let Some(run) = text.take_run(&mut buffer) {
+        while let Some(run) = text.take_run(START_BYTES - start.len(), &mut buffer) {
             start.extend_from_slice(&run[..run.len().min(START_BYTES - start.len())]);
             if start.len() == START_BYTES {
                 return Some(xxh3_64(&start));

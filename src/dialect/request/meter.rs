@@ -16,7 +16,7 @@ impl Meter for Sampler {
         self.start_text();
         loop {
             self.pass_over(text.skip(self.gap()));
-            let Some(run) = text.take_run(&mut buffer) else { return self.bytes() - before };
+            let Some(run) = text.take_run(self.wanted(), &mut buffer) else { return self.bytes() - before };
             self.feed(run);
         }
     }

@@ -42,12 +42,18 @@ use crate::types::{Failure, Usage};
 pub(crate) struct Judgement {
     pub(crate) failure: Option<Failure>,
     pub(crate) usage: Option<Usage>,
-    /// The usage of a stored answer that has ended, and its model. The call that started it may not have seen them.
-    pub(crate) job_result: Option<(Usage, Option<Arc<str>>)>,
+    pub(crate) job_result: Option<Box<JobResult>>,
     /// From the body. One in the headers comes first.
     pub(crate) request_id: Option<String>,
     /// The ids of the answer or object, and of the files and containers that it made.
     pub(crate) stored_ids: Vec<Arc<str>>,
+}
+
+/// What a stored answer that has ended says of itself. The call that started it may not have seen that.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct JobResult {
+    pub(crate) usage: Usage,
+    pub(crate) model: Option<Arc<str>>,
 }
 
 /// Reads a response whose body may be empty, cut short or compressed. The status decides what the body cannot.
@@ -91,7 +97,8 @@ pub(crate) fn judge_response(
     let request_id = as_request_id(fields.request_id.raw());
     let has_ended = matches!(fields.status.raw(), b"completed" | b"incomplete" | b"failed" | b"cancelled");
     let job_usage = (has_ended && !endpoint.usage_is_new()).then(|| usage_of(endpoint, headers, &fields)).flatten();
-    let job_result = job_usage.map(|usage| (usage, root.get("model").text(256).map(Arc::from)));
+    let job_result =
+        job_usage.map(|usage| Box::new(JobResult { usage, model: root.get("model").text(256).map(Arc::from) }));
     Judgement { failure, usage, job_result, request_id, stored_ids }
 }
 

@@ -43,8 +43,8 @@ struct Texts<'a> {
 impl Provider {
     /// What a response's headers say about the provider's limits: at most one reading for each meter and window.
     pub(crate) fn readings(&self, headers: &HeaderMap, now: SystemTime) -> Vec<Reading> {
-        let mut readings: Vec<Reading> = Vec::new();
         let buckets = self.buckets(headers, now);
+        let mut readings: Vec<Reading> = Vec::with_capacity(buckets.len());
         for new in buckets.iter().map(|bucket| bucket.reading).filter(|new| new.limit.or(new.remaining).is_some()) {
             match readings.iter_mut().find(|old| (old.meter, old.window) == (new.meter, new.window)) {
                 Some(old) if new.remaining.unwrap_or(u64::MAX) < old.remaining.unwrap_or(u64::MAX) => *old = new,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::provider::time::{DAY, HOUR, MINUTE, SECOND};
-use crate::types::{Meter, split_at_first, split_at_last};
+use crate::types::Meter;
 
 /// Tells one limit's headers from another's.
 #[derive(Clone, Copy, PartialEq)]
@@ -37,16 +37,16 @@ pub(super) enum HeaderField {
 
 pub(super) fn parse(name: &str) -> Option<(Label, HeaderField)> {
     if let Some(rest) = name.strip_prefix("anthropic-ratelimit-") {
-        let (meter, field) = split_at_last(rest, b'-')?;
+        let (meter, field) = rest.rsplit_once('-')?;
         let label = Label { family: HeaderFamily::Anthropic, meter: parse_meter(meter)?, window: Some(MINUTE) };
         return Some((label, parse_field(field)?));
     }
     let rest = name.strip_prefix("x-ratelimit-").or_else(|| name.strip_prefix("ratelimit-"))?;
-    let Some((field, rest)) = split_at_first(rest, b'-') else {
+    let Some((field, rest)) = rest.split_once('-') else {
         return Some((Label { family: HeaderFamily::Bare, meter: Meter::Requests, window: None }, parse_field(rest)?));
     };
     if parse_field(field).is_none() {
-        let (family, (field, meter)) = (HeaderFamily::Scoped(xxh3_64(field.as_bytes())), split_at_first(rest, b'-')?);
+        let (family, (field, meter)) = (HeaderFamily::Scoped(xxh3_64(field.as_bytes())), rest.split_once('-')?);
         return Some((Label { family, meter: parse_meter(meter)?, window: None }, parse_field(field)?));
     }
     // Kong names only the window, as in `x-ratelimit-limit-minute`.
@@ -64,7 +64,7 @@ pub(super) fn parse(name: &str) -> Option<(Label, HeaderField)> {
     let (meter, window) = match parse_meter(rest) {
         Some(meter) => (meter, None),
         None => {
-            let (meter, window) = split_at_first(rest, b'-')?;
+            let (meter, window) = rest.split_once('-')?;
             (parse_meter(meter)?, Some(parse_window(window)?))
         }
     };

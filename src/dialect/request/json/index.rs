@@ -4,6 +4,8 @@
 
 use memchr::{memchr, memchr2};
 
+use crate::dialect::near::find_near;
+
 /// An array or object inside this many others is kept as one piece of text, so that no walk goes deeper.
 pub(super) const MAX_DEPTH: usize = 128;
 /// Stands for the first byte of a value that is nested too deeply to be indexed.
@@ -134,7 +136,7 @@ impl Indexer<'_> {
 
     fn string(&mut self) -> Option<()> {
         let inside = self.body.get(self.at + 1..)?;
-        let mut end = memchr2(b'"', b'\\', inside)?;
+        let mut end = find_near::<2, 2>(inside, [b'"', b'\\']).or_else(|| memchr2(b'"', b'\\', inside))?;
         let escaped = inside.get(end) == Some(&b'\\');
         if escaped {
             // Only quotes matter here, and a quote is escaped if an odd number of backslashes stands before it.
@@ -180,9 +182,8 @@ fn surely_inside(mut bytes: &[u8]) -> usize {
     let mut passed = 0;
     while let Some(block) = bytes.first_chunk::<{ BLOCK + 2 }>() {
         let mut may_close = 0;
-        for at in 0..BLOCK {
-            let is_escaped = u8::from(block[at + 1] == b'\\') & u8::from(block[at] != b'\\');
-            may_close |= u8::from(block[at + 2] == b'"') & (is_escaped ^ 1);
+        for ((&earlier, &before), &byte) in block[..BLOCK].iter().zip(&block[1..]).zip(&block[2..]) {
+            may_close |= u8::from(byte == b'"') & (u8::from(before != b'\\') | u8::from(earlier == b'\\'));
         }
         if may_close != 0 {
             break;

@@ -61,7 +61,7 @@ fn runs_of_any_mix_of_escapes_add_up_to_the_text_and_split_no_character() {
         let written: String = (0..rng.usize(..150)).map(|_| pieces[rng.usize(..kinds)]).collect();
         let (mut text, mut buffer, mut read) =
             (super::Text::new(written.as_bytes(), true), super::Text::RUN_BUFFER, String::new());
-        while let Some(run) = text.take_run(&mut buffer) {
+        while let Some(run) = text.take_run(rng.usize(..700), &mut buffer) {
             read += str::from_utf8(run).unwrap();
         }
         assert_eq!(read, serde_json::from_str::<String>(&format!("\"{written}\"")).unwrap());

@@ -4,10 +4,15 @@ use std::borrow::Cow;
 
 use memchr::memchr;
 
-const JOINED_RUN: usize = 96;
+use crate::dialect::near::find_near;
 
-/// Has room past a joined run for the rest of its last character.
-type RunBuffer = [u8; JOINED_RUN + 4];
+/// Text that goes this far with no escape is not worth copying.
+const PLAIN_RUN: usize = 96;
+const JOINED_RUN: usize = 496;
+const WORD: usize = 8;
+
+/// Has room past a joined run for its last word, and for the rest of that word's last character.
+type RunBuffer = [u8; JOINED_RUN + 2 * WORD];
 
 /// The inside of a JSON string, as it was written.
 #[derive(Clone, Copy)]
@@ -17,7 +22,7 @@ pub(in crate::dialect) struct Text<'a> {
 }
 
 impl<'a> Text<'a> {
-    pub(in crate::dialect) const RUN_BUFFER: RunBuffer = [0; JOINED_RUN + 4];
+    pub(in crate::dialect) const RUN_BUFFER: RunBuffer = [0; size_of::<RunBuffer>()];
 
     pub(in crate::dialect) fn new(raw: &'a [u8], escaped: bool) -> Self {
         Self { raw, escaped }
@@ -29,33 +34,49 @@ impl<'a> Text<'a> {
 
     /// Takes the next run of the UTF-8 that the string stands for. Runs split no character.
     ///
-    /// Where escapes are close together, they and the text between them are put in `buffer` as one run.
+    /// Where escapes are close together, they and the text between them are put in `buffer` as one run, which stops
+    /// soon after the `wanted` bytes.
     #[inline]
-    pub(in crate::dialect) fn take_run<'b>(&mut self, buffer: &'b mut RunBuffer) -> Option<&'b [u8]>
+    pub(in crate::dialect) fn take_run<'b>(&mut self, wanted: usize, buffer: &'b mut RunBuffer) -> Option<&'b [u8]>
     where
         'a: 'b,
     {
         self.raw.first()?;
-        match self.escaped.then(|| memchr(b'\\', self.raw)).flatten() {
-            Some(..JOINED_RUN) => Some(self.unescape_into(buffer)),
+        let next_escape = || find_near::<4, 1>(self.raw, [b'\\']).or_else(|| memchr(b'\\', self.raw));
+        match self.escaped.then(next_escape).flatten() {
+            Some(..PLAIN_RUN) => Some(self.unescape_into(wanted.clamp(1, JOINED_RUN), buffer)),
             next_escape => self.raw.split_off(..next_escape.unwrap_or(self.raw.len())),
         }
     }
 
-    fn unescape_into<'b>(&mut self, buffer: &'b mut RunBuffer) -> &'b [u8] {
+    fn unescape_into<'b>(&mut self, wanted: usize, buffer: &'b mut RunBuffer) -> &'b [u8] {
         let (mut raw, mut length) = (self.raw, 0);
-        while let Some(&first) = raw.first().filter(|_| length < JOINED_RUN) {
-            let (taken, written) = if first == b'\\' {
-                let (character, taken) = escape(raw);
-                (taken, character.encode_utf8(&mut buffer[length..]).len())
-            } else {
-                let (near, far) = raw.split_at(raw.len().min(JOINED_RUN - length));
-                let rest_of_character = || far.iter().take(3).take_while(|&&byte| byte & 0xc0 == 0x80).count();
-                let plain = memchr(b'\\', near).unwrap_or_else(|| near.len() + rest_of_character());
-                buffer[length..length + plain].copy_from_slice(&raw[..plain]);
-                (plain, plain)
+        while length < wanted {
+            if let Some((word, rest)) = raw.split_first_chunk::<WORD>() {
+                let word = *word;
+                buffer[length..length + WORD].copy_from_slice(&word);
+                let Some(plain) = find_near::<1, 1>(&word, [b'\\']) else {
+                    (raw, length) = (rest, length + WORD);
+                    continue;
+                };
+                (raw, length) = (&raw[plain..], length + plain);
+            }
+            (buffer[length], raw) = match *raw {
+                [] => break,
+                [b'\\', b'u', ..] => {
+                    let (character, taken) = unicode_escape(raw);
+                    length += character.encode_utf8(&mut buffer[length..]).len();
+                    raw = raw.get(taken..).unwrap_or_default();
+                    continue;
+                }
+                [b'\\', letter @ ..0x80, ref rest @ ..] => (ESCAPED[usize::from(letter)], rest),
+                [byte, ref rest @ ..] => (byte, rest),
             };
-            (raw, length) = (raw.get(taken..).unwrap_or_default(), length + written);
+            length += 1;
+        }
+        for &rest_of_character in raw.iter().take(3).take_while(|&&byte| byte & 0xc0 == 0x80) {
+            buffer[length] = rest_of_character;
+            (raw, length) = (&raw[1..], length + 1);
         }
         self.raw = raw;
         &buffer[..length]
@@ -95,7 +116,7 @@ impl<'a> Text<'a> {
 
     fn for_each_run(mut self, mut visit: impl FnMut(&[u8])) {
         let mut buffer = Self::RUN_BUFFER;
-        while let Some(run) = self.take_run(&mut buffer) {
+        while let Some(run) = self.take_run(usize::MAX, &mut buffer) {
             visit(run);
         }
     }
@@ -131,22 +152,25 @@ impl<'a> Text<'a> {
     }
 }
 
-/// The character that the escape at the start of `bytes` stands for, and the escape's length.
-#[inline]
-fn escape(bytes: &[u8]) -> (char, usize) {
-    let character = match bytes.get(1) {
-        Some(b'u') => return unicode_escape(bytes),
-        Some(b'n') => '\n',
-        Some(b't') => '\t',
-        Some(b'r') => '\r',
-        Some(b'b') => '\u{8}',
-        Some(b'f') => '\u{c}',
-        Some(&byte) if byte.is_ascii() => char::from(byte),
-        _ => return ('\\', 1),
-    };
-    (character, 2)
-}
+/// What each ASCII byte stands for after a backslash.
+const ESCAPED: [u8; 128] = {
+    let mut table = [0; 128];
+    let mut byte = 0;
+    while byte < 128 {
+        table[byte as usize] = match byte {
+            b'n' => b'\n',
+            b't' => b'\t',
+            b'r' => b'\r',
+            b'b' => 0x08,
+            b'f' => 0x0c,
+            other => other,
+        };
+        byte += 1;
+    }
+    table
+};
 
+/// The character that the `\u` escape at the start of `bytes` stands for, and the escape's length.
 #[inline]
 fn unicode_escape(bytes: &[u8]) -> (char, usize) {
     let Some(unit) = code_unit(bytes) else { return (char::REPLACEMENT_CHARACTER, 2) };
