@@ -18,6 +18,7 @@ mod tenants;
 #[cfg(test)]
 mod tests;
 mod upload;
+mod workers;
 
 use std::error::Error;
 use std::path::{Path, PathBuf};
@@ -31,8 +32,8 @@ use tower_llm_limits::{Config, ConfigError, JsonLines, LedgerLayer, LlmBuilder};
 use self::proxy::Proxy;
 use self::settings::Settings;
 use self::status::Status;
+use self::workers::Workers;
 use crate::config::{self, Mistake};
-use crate::outbound::Outbound;
 use crate::signals;
 
 const EXAMPLE: &str = r#"Example:
@@ -89,8 +90,10 @@ fn run(path: &Path, text: &str) -> Result<(), Box<dyn Error>> {
     settings.check_tenants()?;
     let ledger = settings.file.open_ledger()?;
 
-    // Dropping the runtime cancels what is still open, so that those calls reach the ledger before it is flushed.
-    let served = tokio::runtime::Runtime::new()?.block_on(serve(path, settings, ledger.clone()));
+    // This one accepts connections, reloads and talks to Redis.
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+    let served = runtime.block_on(serve(path, settings, ledger.clone()));
+    drop(runtime);
     ledger.iter().try_for_each(JsonLines::flush)?;
     served
 }
@@ -103,7 +106,9 @@ async fn serve(path: &Path, settings: Settings, ledger: Option<JsonLines>) -> Re
     }
     let config = settings.file.layers.clone().state_by_default(config::state_beside(path));
     let layers = serving_layers(config, &settings)?.ledger(ledger).build()?;
-    let upstream = layers.layer(Outbound::new()?);
+    // Dropping them cancels what is still open, so that those calls reach the ledger before it is flushed.
+    let workers = Workers::start()?;
+    let upstream = layers.layer(workers.clients().await?);
 
     let unusable = |error| Mistake::new("listen", format!("cannot be used: {error}"));
     let listener = server::listen(settings.listen).map_err(unusable)?;
@@ -113,7 +118,7 @@ async fn serve(path: &Path, settings: Settings, ledger: Option<JsonLines>) -> Re
     reload::on_hangup(path.to_owned(), layers.clone(), proxy.clone())?;
     println!("listening on {}", listener.local_addr()?);
 
-    let open = server::serve_until(stop_requested(), listener, proxy.clone()).await;
+    let open = server::serve_until(stop_requested(), listener, &workers, proxy.clone()).await;
     tokio::select! {
         biased;
         () = open.shutdown() => {}

@@ -18,8 +18,8 @@ use super::settings::Settings;
 use super::status::{self, Status};
 use super::telemetry::Exporter;
 use super::upload::Upload;
+use super::workers::WorkerClients;
 use super::{browsers, results_url};
-use crate::outbound::Outbound;
 
 const HOP_BY_HOP: [&str; 11] = [
     "connection",
@@ -38,14 +38,19 @@ const ATTEMPTS: HeaderName = HeaderName::from_static("x-llm-limits-attempts");
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-llm-limits-request-id");
 
 pub(super) struct Proxy {
-    upstream: LlmService<Outbound>,
+    upstream: LlmService<WorkerClients>,
     metrics: Exporter,
     status: Status,
     settings: RwLock<Arc<Settings>>,
 }
 
 impl Proxy {
-    pub(super) fn new(upstream: LlmService<Outbound>, metrics: Exporter, status: Status, settings: Settings) -> Self {
+    pub(super) fn new(
+        upstream: LlmService<WorkerClients>,
+        metrics: Exporter,
+        status: Status,
+        settings: Settings,
+    ) -> Self {
         Self { upstream, metrics, status, settings: RwLock::new(Arc::new(settings)) }
     }
 

@@ -20,6 +20,7 @@ use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 
 use super::download;
 use super::proxy::Proxy;
+use super::workers::Workers;
 use crate::process;
 
 /// For the ledger, key files, Redis, DNS and the runtime.
@@ -36,15 +37,22 @@ pub(super) fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
 }
 
 /// Returns the connections that were open when the port closed.
-pub(super) async fn serve_until(stop: impl Future, mut listener: TcpListener, proxy: Arc<Proxy>) -> GracefulShutdown {
+pub(super) async fn serve_until(
+    stop: impl Future,
+    mut listener: TcpListener,
+    workers: &Workers,
+    proxy: Arc<Proxy>,
+) -> GracefulShutdown {
     // Each caller may need a second descriptor, for its provider. Those beyond that wait in the backlog.
-    let most = (process::most_open_files().saturating_sub(SPARE_FILES) / 2).clamp(1, Semaphore::MAX_PERMITS);
+    let files = process::most_open_files().saturating_sub(SPARE_FILES + workers.open_files());
+    let most = (files / 2).clamp(1, Semaphore::MAX_PERMITS);
     let (slots, open) = (Arc::new(Semaphore::new(most)), GracefulShutdown::new());
     let accepting = async {
         while let Ok(permit) = slots.clone().acquire_owned().await {
             // axum's way of accepting waits out a shortage of file descriptors.
             let (stream, _) = Listener::accept(&mut listener).await;
-            tokio::spawn(connection(stream, ConnectionSlot { permit, most }, proxy.clone(), open.watcher()));
+            let Ok(stream) = stream.into_std() else { continue };
+            workers.serve(connection(stream, ConnectionSlot { permit, most }, proxy.clone(), open.watcher()));
         }
     };
     tokio::select! { () = accepting => {}, _ = stop => {} }
@@ -71,7 +79,8 @@ struct Link {
     reader_stalled: Notify,
 }
 
-async fn connection(stream: TcpStream, slot: ConnectionSlot, proxy: Arc<Proxy>, watcher: Watcher) {
+async fn connection(stream: std::net::TcpStream, slot: ConnectionSlot, proxy: Arc<Proxy>, watcher: Watcher) {
+    let Ok(stream) = TcpStream::from_std(stream) else { return };
     stream.set_nodelay(true).ok();
     // With megabytes in the kernel's buffer, a slow reader would look like one that has stopped.
     #[cfg(target_os = "linux")]

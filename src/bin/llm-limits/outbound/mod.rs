@@ -36,6 +36,17 @@ impl Outbound {
     pub(crate) fn client_for(&self, host: Option<&str>) -> &Client {
         if host.is_some_and(is_loopback) { &self.local } else { &self.remote }
     }
+
+    pub(crate) fn send(&self, mut request: Request<Body>) -> <Self as Service<Request<Body>>>::Future {
+        let (uri, asked) = (request.uri().clone(), Asked::of(&request));
+        let secrets = Secrets::of(request.headers_mut(), uri.query());
+        let sent = ReqwestService::new(self.client_for(request.uri().host()).clone()).call(request);
+        Box::pin(async move {
+            let mut response = sent.await?;
+            asked.keep_redirect_at_home(&mut response);
+            Ok(secrets.mask(response).await)
+        })
+    }
 }
 
 /// Sends a request that does not go through the layers, and masks its answer in the same way.
@@ -51,6 +62,8 @@ fn client(builder: ClientBuilder) -> Result<Client, String> {
     // Over HTTP/2, all calls would share one connection's limit on streams and its flow control. A redirect would carry
     // a key to an origin that is not configured.
     let builder = builder.http1_only().redirect(reqwest::redirect::Policy::none()).connect_timeout(CONNECT_TIMEOUT);
+    // Its own retries are for HTTP/2, yet it would copy every request for them.
+    let builder = builder.retry(reqwest::retry::never().max_retries_per_request(0));
     builder.build().map_err(|error| {
         let causes = std::iter::successors(error.source(), |&cause| cause.source());
         causes.fold("the HTTP client cannot start".to_owned(), |message, cause| format!("{message}: {cause}"))
@@ -73,14 +86,7 @@ impl Service<Request<Body>> for Outbound {
         Poll::Ready(Ok(()))
     }
 
-    fn call(&mut self, mut request: Request<Body>) -> Self::Future {
-        let (uri, asked) = (request.uri().clone(), Asked::of(&request));
-        let secrets = Secrets::of(request.headers_mut(), uri.query());
-        let sent = ReqwestService::new(self.client_for(request.uri().host()).clone()).call(request);
-        Box::pin(async move {
-            let mut response = sent.await?;
-            asked.keep_redirect_at_home(&mut response);
-            Ok(secrets.mask(response).await)
-        })
+    fn call(&mut self, request: Request<Body>) -> Self::Future {
+        self.send(request)
     }
 }
