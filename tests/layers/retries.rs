@@ -10,7 +10,7 @@ use tower_llm_limits::{
     RefusalReason, ResponseExt,
 };
 
-use crate::provider::{Reply, Scripted, data, wait};
+use crate::provider::{DONE, Reply, Scripted, data, wait};
 use crate::support::*;
 
 fn class_of(answer: &Answer) -> Option<FailureClass> {
@@ -33,6 +33,19 @@ async fn what_waiting_will_not_clear_is_sent_once() {
         let answer = send(&client(LlmLayer::builder().routes([route("a")]), &provider), chat()).await;
         assert_eq!((provider.count(), class_of(&answer), answer.refusal()), (1, Some(class), None));
         assert_eq!(answer.head.headers()["x-should-retry"], "false");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_providers_request_id_in_a_header_wins_over_one_in_the_body() {
+    let answer = r#"{"responseId":"in_body","choices":[{"delta":{"content":"Hi"},"finish_reason":"stop"}]}"#;
+    let streamed = Reply::events([data(format!("data: {answer}\n\n")), data(DONE)]);
+    for (reply, request) in [(Reply::json(200, answer), chat as fn() -> _), (streamed, chat_stream)] {
+        let provider = Scripted::in_turn([reply.clone().header("x-request-id", "in_header"), reply]);
+        let client = client(LlmLayer::builder(), &provider);
+        for expected in ["in_header", "in_body"] {
+            assert_eq!(send(&client, request()).await.record().provider_request_id.as_deref(), Some(expected));
+        }
     }
 }
 
