@@ -44,16 +44,12 @@ pub(super) struct LogPosition {
 }
 
 impl LogPosition {
-    /// What each charge takes as the call arrives, and in all. Slots are counted for this process alone.
-    #[inline(never)]
-    fn charged(self, size: &Size) -> ([f64; Charge::ALL.len()], [f64; Charge::ALL.len()]) {
-        let (mut on_arrival, mut whole) = ([0.0; Charge::ALL.len()], [0.0; Charge::ALL.len()]);
-        for charge in Charge::ALL {
-            let calls = if charge == Charge::Slots { 1.0 } else { self.calls.into() };
-            let each = charge.apply(size);
-            (on_arrival[charge as usize], whole[charge as usize]) = (calls * each.0, calls * each.1);
-        }
-        (on_arrival, whole)
+    /// Slots are counted for this process alone.
+    #[inline(always)]
+    fn apply(self, charge: Charge, size: &Size) -> (f64, f64) {
+        let (on_arrival, whole) = charge.apply(size);
+        let calls = if charge == Charge::Slots { 1.0 } else { self.calls.into() };
+        (calls * on_arrival, calls * whole)
     }
 }
 
@@ -208,8 +204,7 @@ impl Log {
     /// Logs a call as `calls` of its size.
     pub(super) fn send(&mut self, now: Secs, size: &Size, calls: f64) -> LogPosition {
         let place = LogPosition { entry: 0, calls: calls as f32, in_flight: self.open as f32 };
-        let (on_arrival, _) = place.charged(size);
-        add(&mut self.entry_at(now).arrived, |charge| on_arrival[charge as usize]);
+        add(&mut self.entry_at(now).arrived, |charge| place.apply(charge, size).0);
         self.open += 1.0;
         LogPosition { entry: self.end() - 1, ..place }
     }
@@ -218,9 +213,8 @@ impl Log {
     pub(super) fn withdraw(&mut self, now: Secs, place: LogPosition, size: &Size, took: Secs, arrived: bool) {
         self.entry_at(now).ended_seconds += took as f32;
         self.open -= 1.0;
-        let (on_arrival, _) = place.charged(size);
         let taken =
-            |charge: Charge| if arrived && charge == Charge::Attempts { 0.0 } else { -on_arrival[charge as usize] };
+            |charge: Charge| if arrived && charge == Charge::Attempts { 0.0 } else { -place.apply(charge, size).0 };
         match place.entry.checked_sub(self.start).and_then(|at| self.entries.get_mut(at as usize)) {
             Some(entry) => add(&mut entry.arrived, taken),
             None => self.open_at_start -= 1.0,
@@ -229,13 +223,15 @@ impl Log {
 
     /// Ends a call that was sent as `estimate`, and turned out as `size` after `took`.
     pub(super) fn end_call(&mut self, now: Secs, place: LogPosition, estimate: &Size, size: &Size, took: Secs) {
-        let ((estimated, _), (on_arrival, whole)) = (place.charged(estimate), place.charged(size));
         if let Some(entry) = place.entry.checked_sub(self.start).and_then(|at| self.entries.get_mut(at as usize)) {
-            add(&mut entry.arrived, |charge| on_arrival[charge as usize] - estimated[charge as usize]);
+            add(&mut entry.arrived, |charge| place.apply(charge, size).0 - place.apply(charge, estimate).0);
         }
         let entry = self.entry_at(now);
         entry.ended_seconds += took as f32;
-        add(&mut entry.ended, |charge| whole[charge as usize] - on_arrival[charge as usize]);
+        add(&mut entry.ended, |charge| {
+            let (on_arrival, whole) = place.apply(charge, size);
+            whole - on_arrival
+        });
         self.open -= 1.0;
         let error = (size.prompt - estimate.prompt) / size.prompt.max(estimate.prompt).max(1.0);
         self.underestimate += (error - self.underestimate) / RECENT_CALLS;
