@@ -1,7 +1,10 @@
-//! Imports run downward, as `docs/architecture.md` says.
+//! Imports run downward, and a name means one thing, as `docs/architecture.md` says.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
+
+use syn::{Item, Visibility};
 
 /// From the bottom up. The simulator is not listed, so it may import nothing of ours.
 const ROOMS: [&str; 10] =
@@ -41,4 +44,26 @@ fn imports_run_downward_and_the_simulator_stands_apart() {
         }
     }
     assert!(imports > 100 && wrong.is_empty(), "{wrong:#?}");
+}
+
+/// Users tell two public types apart by their paths, which cannot change.
+#[test]
+fn no_two_types_share_a_name_unless_both_are_public() {
+    let mut by_name = BTreeMap::<_, Vec<_>>::new();
+    for file in sources(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src")) {
+        for item in syn::parse_file(&fs::read_to_string(&file).unwrap()).unwrap().items {
+            let (name, visibility) = match item {
+                Item::Struct(it) => (it.ident, it.vis),
+                Item::Enum(it) => (it.ident, it.vis),
+                Item::Trait(it) => (it.ident, it.vis),
+                Item::Type(it) => (it.ident, it.vis),
+                _ => continue,
+            };
+            let is_public = matches!(visibility, Visibility::Public(_));
+            by_name.entry(name.to_string()).or_default().push((file.clone(), is_public));
+        }
+    }
+    assert!(by_name.len() > 500);
+    by_name.retain(|_, places| places.len() > 1 && !places.iter().all(|(_, is_public)| *is_public));
+    assert!(by_name.is_empty(), "{by_name:#?}");
 }

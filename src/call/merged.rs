@@ -16,7 +16,7 @@ use crate::call::Verdict;
 use crate::call::Wait;
 use crate::call::body::Gathering;
 use crate::call::deadline::until;
-use crate::call::request::body_budget::Hold;
+use crate::call::request::body_budget::BodyHold;
 use crate::call::state::{Call, OpenCall};
 use crate::dialect::Dialect;
 use crate::provider::Provider;
@@ -55,7 +55,7 @@ impl MergedCall {
             listener: Some(Listener::new(listener)),
             ..CallOptions::clone(&context.options)
         });
-        (context.call, context.open_batch, context.hold) = (call.0.clone(), Some(open_batch), Hold::default());
+        (context.call, context.open_batch, context.hold) = (call.0.clone(), Some(open_batch), BodyHold::default());
         context.open_hold();
         (Self(call), request)
     }

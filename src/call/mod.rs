@@ -28,6 +28,7 @@ pub(crate) use configured::{Configured, Mergeable};
 pub(crate) use merged::{MergedCall, OpenBatch, Portion, Sharer};
 pub(crate) use policy::{Policy, Stages};
 pub(crate) use request::outgoing::{Context, Outgoing, Read};
+pub(crate) use response::body_error::BoxError;
 pub use response::body_error::{BodyError, BodyErrorKind};
 pub use response::report::{CallReport, ResponseExt};
 pub(crate) use response::stream::StreamPolicy;

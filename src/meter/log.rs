@@ -10,7 +10,7 @@ use crate::types::units::{Cost, NEAR, Secs};
 pub(super) type Index = u64;
 
 #[derive(Debug)]
-struct Entry {
+struct LogEntry {
     first: Secs,
     last: Secs,
     /// The time that calls were in flight since the entry before, and the whole time of those that ended.
@@ -55,7 +55,7 @@ impl LogPosition {
 
 #[derive(Debug, Default)]
 pub(super) struct Log {
-    entries: VecDeque<Entry>,
+    entries: VecDeque<LogEntry>,
     start: Index,
     /// Grows with every change, so that nothing is worked out twice.
     pub(super) version: u64,
@@ -147,7 +147,7 @@ impl Log {
 
     /// Whether `charge` gives back most of what it takes, and so soon that no order of arrival can be ruled out.
     pub(super) fn refunds_within_a_race(&self, charge: Charge) -> bool {
-        let total = |of: &dyn Fn(&Entry) -> f32| self.entries.iter().map(|entry| f64::from(of(entry))).sum::<f64>();
+        let total = |of: &dyn Fn(&LogEntry) -> f32| self.entries.iter().map(|entry| f64::from(of(entry))).sum::<f64>();
         let (taken, given_back) = (total(&|it| it.arrived[charge as usize]), -total(&|it| it.ended[charge as usize]));
         given_back > taken / 2.0
             && total(&|it| it.call_seconds) < NEAR * total(&|it| it.arrived[Charge::Slots as usize])
@@ -171,7 +171,7 @@ impl Log {
         found
     }
 
-    fn entry_at(&mut self, now: Secs) -> &mut Entry {
+    fn entry_at(&mut self, now: Secs) -> &mut LogEntry {
         self.version += 1;
         let last = self.entries.back().map(|entry| (entry.first, entry.last));
         if last.is_none_or(|(first, _)| now >= first + GRAIN) {
@@ -185,7 +185,7 @@ impl Log {
                 self.start += 1;
             }
             let (arrived, ended) = Default::default();
-            self.entries.push_back(Entry {
+            self.entries.push_back(LogEntry {
                 first: now,
                 last: now,
                 call_seconds: 0.0,

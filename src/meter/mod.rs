@@ -35,7 +35,7 @@ use self::inferred::{Inferred, Subject};
 pub(crate) use self::known::Known;
 use self::log::{Log, LogPosition};
 use self::pause::PoolPause;
-use self::ramp::Ramp;
+use self::ramp::RecoveryRamp;
 pub(crate) use self::sharing::Finding;
 use self::shown::Shown;
 pub(crate) use self::spread::Spread;
@@ -79,7 +79,7 @@ pub(crate) struct ProviderMeter {
     inferred: Vec<Inferred>,
     caution: Caution,
     stop: PoolPause,
-    ramp: Option<Ramp>,
+    ramp: Option<RecoveryRamp>,
     /// When the call that was last asked about is no longer in doubt.
     sure_at: Secs,
 }

@@ -7,14 +7,14 @@ use crate::types::Bound;
 use crate::types::units::{Block, MINUTE, Secs};
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Ramp {
+pub(super) struct RecoveryRamp {
     since: Secs,
     /// Calls a second at that time.
     first_rate: f64,
     next_at: Secs,
 }
 
-impl Ramp {
+impl RecoveryRamp {
     /// Starts a little below the rate of the last minute.
     pub(super) fn new(now: Secs, log: &Log) -> Self {
         let calls: f64 = log.steps_from(log.index_at(now - MINUTE), Charge::Requests).map(|step| step.calls).sum();

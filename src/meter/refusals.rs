@@ -2,7 +2,7 @@
 
 use super::constants::{OUTAGE_AFTER, RUN_FADES};
 use super::inferred::{Inferred, Stated, Subject};
-use super::ramp::Ramp;
+use super::ramp::RecoveryRamp;
 use super::{Charge, ProviderMeter, Sent};
 use crate::types::units::{MINUTE, Secs};
 use crate::types::{Failure, FailureClass};
@@ -21,7 +21,7 @@ impl ProviderMeter {
         let place = self.caution.refused(now, sent.at, is_retry);
         let (log, streak, subject) = (&self.record.log, self.caution.streak, Subject::of(&failure));
         if failure.class == FailureClass::Acceleration && place == 0 {
-            self.ramp = Some(Ramp::new(now, log));
+            self.ramp = Some(RecoveryRamp::new(now, log));
         }
         let answered_by = sent.at - self.caution.silence() / 2.0;
         let first_recent =

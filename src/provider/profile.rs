@@ -26,8 +26,8 @@ pub(super) struct Profile {
     pub(super) shared_tiers: &'static [&'static str],
     /// The most that one embedding request may hold.
     pub(super) embedding_limits: EmbeddingSize,
-    pub(super) request_window: Window,
-    pub(super) token_window: Window,
+    pub(super) request_window: HeaderWindow,
+    pub(super) token_window: HeaderWindow,
     /// A reset with no unit is in milliseconds when it is too large to be seconds.
     pub(super) reset_may_be_millis: bool,
     /// Wording, in lower case, that gives a 429 another meaning here than elsewhere.
@@ -53,7 +53,7 @@ pub(super) enum KeyStyle {
 
 /// The span covered by a limit header whose name gives none.
 #[derive(Clone, Copy)]
-pub(super) enum Window {
+pub(super) enum HeaderWindow {
     Always(Duration),
     /// This, unless the reset shows another.
     Usually(Duration),
@@ -74,8 +74,8 @@ impl Profile {
         claude: None,
         shared_tiers: &[],
         embedding_limits: EmbeddingSize::OPENAI,
-        request_window: Window::Unknown,
-        token_window: Window::Unknown,
+        request_window: HeaderWindow::Unknown,
+        token_window: HeaderWindow::Unknown,
         reset_may_be_millis: false,
         throttle_phrases: &[],
         bare_throttle: FailureClass::RateUnknown,

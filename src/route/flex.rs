@@ -42,7 +42,7 @@ struct Shortage {
 }
 
 /// Leave to send on the flex tier.
-pub(crate) enum Turn {
+pub(crate) enum FlexTurn {
     /// No shortage is known.
     Free,
     /// The shortage is over if this attempt is not refused within that time.
@@ -85,18 +85,18 @@ impl Flex {
     }
 
     /// The error is the time of the next probe.
-    pub(crate) fn try_turn(&self, model: &str) -> Result<Turn, Instant> {
+    pub(crate) fn try_turn(&self, model: &str) -> Result<FlexTurn, Instant> {
         let (mut shortages, now) = (lock(&self.shortages), Instant::now());
-        let Some(shortage) = shortages.get_mut(model) else { return Ok(Turn::Free) };
+        let Some(shortage) = shortages.get_mut(model) else { return Ok(FlexTurn::Free) };
         if now < shortage.next_probe {
             return Err(shortage.next_probe);
         }
         shortage.next_probe = now + shortage.gap(now);
-        Ok(Turn::Probe(LEAST_SILENCE.max(shortage.last_refused.1 * 3)))
+        Ok(FlexTurn::Probe(LEAST_SILENCE.max(shortage.last_refused.1 * 3)))
     }
 
     /// `None` if the model turns out to have no flex tier.
-    pub(crate) async fn turn(&self, model: &str) -> Option<Turn> {
+    pub(crate) async fn turn(&self, model: &str) -> Option<FlexTurn> {
         loop {
             let changed = pin!(self.changed.notified());
             match self.try_turn(model) {

@@ -29,7 +29,7 @@ pub use definition::Route;
 pub(crate) use definition::RouteSettings;
 pub(crate) use eligibility::{PINNED, RouteEntry, eligible_routes, has_more_room, home, sdk_family};
 pub use error_rule::ErrorRule;
-pub(crate) use flex::{Flex, Turn};
+pub(crate) use flex::{Flex, FlexTurn};
 pub(crate) use health::{Health, RouteHealth};
 pub(crate) use memory::RouteMemory;
 pub(crate) use request::{CREDENTIAL_HEADERS, QUOTA_HEADERS, Routable, is_signed};

@@ -8,14 +8,14 @@ use fastrand::Rng;
 use http::{HeaderMap, Response};
 use tokio::time::Instant;
 
-use super::batches::{self, Store};
+use super::batches::{self, BatchStore};
 use super::fault::Schedule;
 use super::hints::Hints;
-use super::meter::{Cache, DAY, Denial, Gauge, Meters, Origin};
+use super::meter::{Cache, DAY, Denial, Meters, Origin, SimGauge};
 use super::reply::{errors, headers};
-use super::request::{Api, Call, Unreadable};
-use super::settings::Settings;
-use super::ticket::Ticket;
+use super::request::{Api, SimCall, UnreadRequest};
+use super::settings::SimSettings;
+use super::ticket::OpenSimCall;
 use super::{Fault, Report, ScriptedReply, SimBody};
 
 /// Output is cut short here even without a cap, as a model's is.
@@ -23,7 +23,7 @@ const LONGEST_OUTPUT: u64 = 128_000;
 
 #[derive(Debug)]
 pub(super) struct Account {
-    pub(super) settings: Settings,
+    pub(super) settings: SimSettings,
     started: Instant,
     /// In whole seconds, so that rounded timestamps fall the same way in every run.
     pub(super) started_on: SystemTime,
@@ -38,7 +38,7 @@ pub(super) struct AccountState {
     pub(super) report: Report,
     /// Output of the calls that were served or are under way.
     pub(super) output_charged: u64,
-    pub(super) store: Store,
+    pub(super) store: BatchStore,
     pub(super) rng: Rng,
     cache: Cache,
     hints: Hints,
@@ -46,7 +46,7 @@ pub(super) struct AccountState {
 
 /// A call that got past the limits, and what chance has in store for it.
 pub(super) struct Admitted {
-    pub(super) ticket: Ticket,
+    pub(super) ticket: OpenSimCall,
     pub(super) headers: HeaderMap,
     pub(super) fault: Option<Fault>,
     pub(super) latency: f64,
@@ -67,7 +67,7 @@ pub(super) async fn pause(length: f64) {
 }
 
 impl Account {
-    pub(super) fn new(settings: Settings) -> Self {
+    pub(super) fn new(settings: SimSettings) -> Self {
         let mut rng = Rng::with_seed(settings.seed);
         let state = AccountState {
             meters: Meters::new(&settings, &mut rng),
@@ -75,7 +75,7 @@ impl Account {
             replies: VecDeque::new(),
             report: Report::default(),
             output_charged: 0,
-            store: Store::default(),
+            store: BatchStore::default(),
             cache: Cache::default(),
             hints: Hints::default(),
             rng,
@@ -100,7 +100,7 @@ impl Account {
     pub(super) async fn receive(
         self: &Arc<Self>,
         fingerprint: u64,
-        call: Result<Call, Unreadable>,
+        call: Result<SimCall, UnreadRequest>,
     ) -> Result<Admitted, Box<Response<SimBody>>> {
         let (id, mut rng) = self.note_sent(fingerprint);
         pause(self.settings.network * rng.f64()).await;
@@ -141,7 +141,7 @@ impl Account {
         state: &mut AccountState,
         now: f64,
         id: u64,
-        mut call: Call,
+        mut call: SimCall,
         rng: &mut Rng,
     ) -> Result<Admitted, Denial> {
         let settings = &self.settings;
@@ -161,12 +161,12 @@ impl Account {
         let length = self.output_length(&call, rng);
         let script = (fault.is_none() && call.api != Api::Embeddings).then(|| state.replies.pop_front()).flatten();
         let length = script.as_ref().map_or(length, ScriptedReply::tokens);
-        let ticket = Ticket::new(Arc::clone(self), id, call, input, charge);
+        let ticket = OpenSimCall::new(Arc::clone(self), id, call, input, charge);
         Ok(Admitted { ticket, headers: HeaderMap::new(), fault, latency, length, script })
     }
 
     /// Tokens in each choice.
-    pub(super) fn output_length(&self, call: &Call, rng: &mut Rng) -> u64 {
+    pub(super) fn output_length(&self, call: &SimCall, rng: &mut Rng) -> u64 {
         let longest = if call.api == Api::Embeddings { 0 } else { call.cap.unwrap_or(u64::MAX).min(LONGEST_OUTPUT) };
         (self.settings.output.sample(rng).round() as u64).max(1).min(longest)
     }
@@ -187,7 +187,8 @@ impl Account {
         let (mut state, now) = self.lock();
         batches::advance(self, &mut state, now);
         let AccountState { meters, report, .. } = &*state;
-        let ours = |gauge: &Option<Gauge>, hidden| gauge.as_ref().map(|gauge| gauge.allowance().saturating_sub(hidden));
+        let ours =
+            |gauge: &Option<SimGauge>, hidden| gauge.as_ref().map(|gauge| gauge.allowance().saturating_sub(hidden));
         let allowance = ours(&meters.tokens, meters.hidden_tokens);
         let uses = [
             (report.served + meters.in_flight, ours(&meters.requests, meters.hidden_requests)),

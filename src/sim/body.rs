@@ -10,29 +10,29 @@ use bytes::Bytes;
 use futures_util::stream::{BoxStream, Stream, StreamExt};
 use http_body::{Body, Frame, SizeHint};
 
-pub(super) type Piece = Result<Frame<Bytes>, SimBodyError>;
+pub(super) type SimFrame = Result<Frame<Bytes>, SimBodyError>;
 
 /// The body of a response from a [`Simulator`](super::Simulator). Dropping it hangs up on the call.
-pub struct SimBody(Kind);
+pub struct SimBody(SimBodyKind);
 
-enum Kind {
+enum SimBodyKind {
     Whole(Bytes),
     /// The mutex is never locked. It makes the body `Sync`, which reqwest asks for.
-    Timed(Mutex<BoxStream<'static, Piece>>),
+    Timed(Mutex<BoxStream<'static, SimFrame>>),
 }
 
 impl SimBody {
     pub(super) fn whole(bytes: impl Into<Bytes>) -> Self {
-        Self(Kind::Whole(bytes.into()))
+        Self(SimBodyKind::Whole(bytes.into()))
     }
 
     /// Empty if the body comes in pieces.
     pub(super) fn as_whole(&self) -> &[u8] {
-        if let Kind::Whole(bytes) = &self.0 { bytes } else { &[] }
+        if let SimBodyKind::Whole(bytes) = &self.0 { bytes } else { &[] }
     }
 
-    pub(super) fn timed(pieces: impl Stream<Item = Piece> + Send + 'static) -> Self {
-        Self(Kind::Timed(Mutex::new(pieces.fuse().boxed())))
+    pub(super) fn timed(pieces: impl Stream<Item = SimFrame> + Send + 'static) -> Self {
+        Self(SimBodyKind::Timed(Mutex::new(pieces.fuse().boxed())))
     }
 }
 
@@ -40,21 +40,23 @@ impl Body for SimBody {
     type Data = Bytes;
     type Error = SimBodyError;
 
-    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Piece>> {
+    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<SimFrame>> {
         match &mut self.get_mut().0 {
-            Kind::Whole(bytes) => Poll::Ready((!bytes.is_empty()).then(|| Ok(Frame::data(std::mem::take(bytes))))),
-            Kind::Timed(pieces) => pieces.get_mut().unwrap_or_else(PoisonError::into_inner).poll_next_unpin(cx),
+            SimBodyKind::Whole(bytes) => {
+                Poll::Ready((!bytes.is_empty()).then(|| Ok(Frame::data(std::mem::take(bytes)))))
+            }
+            SimBodyKind::Timed(pieces) => pieces.get_mut().unwrap_or_else(PoisonError::into_inner).poll_next_unpin(cx),
         }
     }
 
     fn is_end_stream(&self) -> bool {
-        matches!(&self.0, Kind::Whole(bytes) if bytes.is_empty())
+        matches!(&self.0, SimBodyKind::Whole(bytes) if bytes.is_empty())
     }
 
     fn size_hint(&self) -> SizeHint {
         match &self.0 {
-            Kind::Whole(bytes) => SizeHint::with_exact(bytes.len() as u64),
-            Kind::Timed(_) => SizeHint::new(),
+            SimBodyKind::Whole(bytes) => SizeHint::with_exact(bytes.len() as u64),
+            SimBodyKind::Timed(_) => SizeHint::new(),
         }
     }
 }

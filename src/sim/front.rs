@@ -16,11 +16,11 @@ use tower_layer::Layer;
 use tower_service::Service;
 
 use super::account::Admitted;
-use super::body::Piece;
+use super::body::SimFrame;
 use super::generate::{self, break_off, data};
 use super::reply::Reply;
-use super::request::{self, Call};
-use super::ticket::Ticket;
+use super::request::{self, SimCall};
+use super::ticket::OpenSimCall;
 use super::vendor::Input;
 use super::{Fault, ResponseFuture, SimBody, SimBodyError, Simulator};
 
@@ -78,11 +78,11 @@ where
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
         let (account, mut inner) = (self.simulator.account.clone(), self.inner.clone());
-        let erase: fn(R) -> Upstream = |body| Box::pin(body.map_err(|error| SimBodyError(Some(error.into()))));
+        let erase: fn(R) -> RelayedBody = |body| Box::pin(body.map_err(|error| SimBodyError(Some(error.into()))));
         ResponseFuture(Box::pin(async move {
             let (mut head, body) = request.into_parts();
             let body = request::collect(body, request::MAX_BODY).await;
-            let call = body.as_ref().map(|body| Call::read(&head, body).unwrap_or_default()).map_err(|why| *why);
+            let call = body.as_ref().map(|body| SimCall::read(&head, body).unwrap_or_default()).map_err(|why| *why);
             let body = body.unwrap_or_default();
             let mut admitted = match account.receive(request::fingerprint(&head, &body), call).await {
                 Ok(admitted) if needs_server(&admitted) => admitted,
@@ -107,18 +107,18 @@ fn needs_server(admitted: &Admitted) -> bool {
     }
 }
 
-type Upstream = Pin<Box<dyn Body<Data = Bytes, Error = SimBodyError> + Send>>;
+type RelayedBody = Pin<Box<dyn Body<Data = Bytes, Error = SimBodyError> + Send>>;
 
 struct Relay {
-    upstream: Upstream,
-    ticket: Ticket,
+    upstream: RelayedBody,
+    ticket: OpenSimCall,
     fault: Option<Fault>,
     sse: bool,
     output_seen: bool,
     tail: Vec<u8>,
 }
 
-fn relay(admitted: Admitted, response: Response<Upstream>) -> Response<SimBody> {
+fn relay(admitted: Admitted, response: Response<RelayedBody>) -> Response<SimBody> {
     let Admitted { mut ticket, headers, fault, .. } = admitted;
     let (mut head, upstream) = response.into_parts();
     head.headers.extend(headers);
@@ -139,7 +139,7 @@ fn relay(admitted: Admitted, response: Response<Upstream>) -> Response<SimBody> 
 }
 
 impl Relay {
-    async fn next(mut self) -> Option<(BoxStream<'static, Piece>, Option<Self>)> {
+    async fn next(mut self) -> Option<(BoxStream<'static, SimFrame>, Option<Self>)> {
         let Some(piece) = self.upstream.frame().await else {
             self.ticket.serve();
             return None;
@@ -183,12 +183,12 @@ impl Relay {
         Some((fault, ends.into_iter().flatten().min()?.saturating_sub(carried)))
     }
 
-    fn strike(mut self, fault: Fault) -> BoxStream<'static, Piece> {
+    fn strike(mut self, fault: Fault) -> BoxStream<'static, SimFrame> {
         if fault != Fault::ErrorAfterOutput || !self.sse {
             return break_off(fault, &mut self.ticket).boxed();
         }
         self.ticket.fail(fault);
-        let Ticket { call, id, input, .. } = &self.ticket;
+        let OpenSimCall { call, id, input, .. } = &self.ticket;
         data(Reply { call, id: *id, created: 0, input: *input, length: 0, script: None }.error(1)).boxed()
     }
 }

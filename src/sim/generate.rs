@@ -10,11 +10,11 @@ use http_body::Frame;
 use tokio::time::{Instant, sleep_until};
 
 use super::account::{Admitted, pause, seconds};
-use super::body::Piece;
+use super::body::SimFrame;
 use super::meter::Denial;
 use super::reply::{Reply, errors, headers};
 use super::request::Api;
-use super::ticket::Ticket;
+use super::ticket::OpenSimCall;
 use super::{Fault, ScriptedReply, SimBody, SimBodyError};
 
 /// How much of the output's time one event covers, unless a single token takes longer.
@@ -23,7 +23,7 @@ const EVENT_SECONDS: f64 = 0.05;
 const CHARGE_SECONDS: f64 = 0.25;
 
 struct Generation {
-    ticket: Ticket,
+    ticket: OpenSimCall,
     fault: Option<Fault>,
     created: u64,
     output_starts: Instant,
@@ -49,7 +49,7 @@ pub(super) async fn respond(admitted: Admitted) -> Response<SimBody> {
 }
 
 /// The end of a response that breaks off, at once or after a stall.
-pub(super) fn break_off(fault: Fault, ticket: &mut Ticket) -> impl Stream<Item = Piece> + use<> {
+pub(super) fn break_off(fault: Fault, ticket: &mut OpenSimCall) -> impl Stream<Item = SimFrame> + use<> {
     ticket.fail(fault);
     let stalls = matches!(fault, Fault::Stall | Fault::StallBeforeOutput);
     // Even a cut waits a moment, so that a server flushes what came before it.
@@ -60,13 +60,13 @@ pub(super) fn break_off(fault: Fault, ticket: &mut Ticket) -> impl Stream<Item =
     })
 }
 
-pub(super) fn data(bytes: impl Into<Bytes>) -> impl Stream<Item = Piece> {
+pub(super) fn data(bytes: impl Into<Bytes>) -> impl Stream<Item = SimFrame> {
     stream::once(ready(Ok(Frame::data(bytes.into()))))
 }
 
 impl Generation {
     fn reply(&self) -> Reply<'_> {
-        let Ticket { call, id, input, .. } = &self.ticket;
+        let OpenSimCall { call, id, input, .. } = &self.ticket;
         Reply { call, id: *id, created: self.created, input: *input, length: self.length, script: self.script.as_ref() }
     }
 
@@ -110,7 +110,7 @@ impl Generation {
 
     fn fail_whole(&mut self, shown: Fault, headers: HeaderMap) -> Response<SimBody> {
         self.ticket.fail(self.fault.unwrap_or(shown));
-        let Ticket { account, call, .. } = &self.ticket;
+        let OpenSimCall { account, call, .. } = &self.ticket;
         let denial = Denial::bare(shown);
         let (response, _) =
             errors::response(&account.settings, &denial, call.api, &call.model, headers, account.wall_clock());
@@ -132,7 +132,7 @@ impl Generation {
         headers::finish(200, content_type, headers, now, SimBody::timed(preamble.chain(rest.flatten())))
     }
 
-    fn end(mut self) -> stream::BoxStream<'static, Piece> {
+    fn end(mut self) -> stream::BoxStream<'static, SimFrame> {
         match self.fault {
             None => {
                 self.ticket.serve();

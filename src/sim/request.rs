@@ -55,25 +55,25 @@ pub(super) enum Api {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Prefix {
     pub(super) hash: u64,
-    pub(super) size: Size,
+    pub(super) size: PromptSize,
     pub(super) marked: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Size {
+pub(super) struct PromptSize {
     text_bytes: u64,
     /// Tokens that do not depend on the tokenizer: media, token arrays and the framing of messages.
     fixed: u64,
 }
 
-impl Size {
+impl PromptSize {
     pub(super) fn tokens(self, bytes_per_token: f64) -> u64 {
         (self.text_bytes as f64 / bytes_per_token) as u64 + self.fixed
     }
 }
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Call {
+pub(super) struct SimCall {
     pub(super) api: Api,
     pub(super) model: String,
     pub(super) stream: bool,
@@ -82,7 +82,7 @@ pub(super) struct Call {
     pub(super) flex: bool,
     pub(super) cap: Option<u64>,
     pub(super) copies: u64,
-    pub(super) size: Size,
+    pub(super) size: PromptSize,
     /// A quarter of the text's bytes, without tool schemas.
     pub(super) estimate: u64,
     pub(super) tool_bytes: u64,
@@ -90,9 +90,9 @@ pub(super) struct Call {
 }
 
 /// Why a request was not read.
-pub(super) type Unreadable = (Fault, &'static str);
+pub(super) type UnreadRequest = (Fault, &'static str);
 
-pub(super) async fn collect<B: Body>(body: B, most: usize) -> Result<Bytes, Unreadable> {
+pub(super) async fn collect<B: Body>(body: B, most: usize) -> Result<Bytes, UnreadRequest> {
     let (mut body, mut all) = (pin!(body), Vec::new());
     loop {
         let Some(frame) = std::future::poll_fn(|cx| body.as_mut().poll_frame(cx)).await else { return Ok(all.into()) };
@@ -113,15 +113,15 @@ pub(super) fn fingerprint(head: &Parts, body: &[u8]) -> u64 {
     xxh3_64_with_seed(body, xxh3_64(head.uri.path().as_bytes()))
 }
 
-impl Call {
+impl SimCall {
     /// A line of a batch, which has no tier of its own.
-    pub(super) fn in_batch(path: &str, body: &Value) -> Result<Self, Unreadable> {
+    pub(super) fn in_batch(path: &str, body: &Value) -> Result<Self, UnreadRequest> {
         let head = http::Request::post(path).body(()).map_err(|_| (Fault::NotFound, "The url is not a path."))?;
         let call = Self::read(&head.into_parts().0, body.to_string().as_bytes())?;
         Ok(Self { flex: false, prefixes: Vec::new(), ..call })
     }
 
-    pub(super) fn read(head: &Parts, body: &[u8]) -> Result<Self, Unreadable> {
+    pub(super) fn read(head: &Parts, body: &[u8]) -> Result<Self, UnreadRequest> {
         let path = head.uri.path().trim_end_matches('/');
         let verb = path.rsplit(['/', ':']).next().unwrap_or_default();
         let sse = head.uri.query().is_some_and(|query| query.split('&').any(|pair| pair == "alt=sse"));
@@ -157,7 +157,7 @@ impl Call {
                 .filter(|copies| (1..=MAX_COPIES).contains(copies))
                 .ok_or((Fault::InvalidRequest, "The number of choices must be from 1 to 128."))?,
         };
-        let prompt = Prompt::read(&model, &json);
+        let prompt = SimPrompt::read(&model, &json);
         Ok(Self {
             api,
             model,
@@ -182,14 +182,14 @@ fn model_in(path: &str) -> Option<String> {
 }
 
 #[derive(Default)]
-struct Prompt {
+struct SimPrompt {
     hash: Xxh3,
-    size: Size,
+    size: PromptSize,
     tool_bytes: u64,
     prefixes: Vec<Prefix>,
 }
 
-impl Prompt {
+impl SimPrompt {
     fn read(model: &str, json: &Value) -> Self {
         let mut prompt = Self::default();
         prompt.hash.update(model.as_bytes());

@@ -13,8 +13,8 @@ use http_body::Body;
 use tower_service::Service;
 
 use super::account::Account;
-use super::request::{self, Call};
-use super::settings::Settings;
+use super::request::{self, SimCall};
+use super::settings::SimSettings;
 use super::{Fault, Report, ScriptedReply, SimBody, SimulatorBuilder, Vendor, batches, generate};
 
 /// One account at a simulated provider. Its clones, and all models and keys, share its limits.
@@ -49,7 +49,7 @@ impl Simulator {
         SimulatorBuilder::new(vendor)
     }
 
-    pub(super) fn start(settings: Settings) -> Self {
+    pub(super) fn start(settings: SimSettings) -> Self {
         Self { account: Arc::new(Account::new(settings)) }
     }
 
@@ -103,7 +103,7 @@ impl<B: Body + Send + 'static> Service<Request<B>> for Simulator {
                 return Ok(batches::respond(&account, &head, body));
             }
             let (fingerprint, call) = match request::collect(body, request::MAX_BODY).await {
-                Ok(body) => (request::fingerprint(&head, &body), Call::read(&head, &body)),
+                Ok(body) => (request::fingerprint(&head, &body), SimCall::read(&head, &body)),
                 Err(unreadable) => (0, Err(unreadable)),
             };
             Ok(match account.receive(fingerprint, call).await {

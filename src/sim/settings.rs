@@ -12,10 +12,10 @@ use super::{Fault, Simulator, Vendor};
 /// A share or spread outside its range is moved to the nearest value inside it.
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct SimulatorBuilder(Settings);
+pub struct SimulatorBuilder(SimSettings);
 
 #[derive(Clone, Debug)]
-pub(super) struct Settings {
+pub(super) struct SimSettings {
     pub(super) vendor: Vendor,
     pub(super) seed: u64,
     pub(super) rpm: Option<u64>,
@@ -63,7 +63,7 @@ fn within(value: f64, low: f64, high: f64) -> f64 {
 
 impl SimulatorBuilder {
     pub(super) fn new(vendor: Vendor) -> Self {
-        Self(Settings {
+        Self(SimSettings {
             vendor,
             seed: 0,
             rpm: None,

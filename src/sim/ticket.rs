@@ -4,27 +4,27 @@ use std::sync::Arc;
 
 use super::Fault;
 use super::account::{Account, AccountState};
-use super::request::Call;
+use super::request::SimCall;
 use super::vendor::Input;
 
-pub(super) struct Ticket {
+pub(super) struct OpenSimCall {
     pub(super) account: Arc<Account>,
     pub(super) id: u64,
-    pub(super) call: Call,
+    pub(super) call: SimCall,
     pub(super) input: Input,
     pub(super) output: u64,
     charge: u64,
     ended: bool,
 }
 
-enum Ending {
+enum CallEnding {
     Served,
     Failed(Fault),
     Abandoned,
 }
 
-impl Ticket {
-    pub(super) fn new(account: Arc<Account>, id: u64, call: Call, input: Input, charge: u64) -> Self {
+impl OpenSimCall {
+    pub(super) fn new(account: Arc<Account>, id: u64, call: SimCall, input: Input, charge: u64) -> Self {
         Self { account, id, call, input, output: 0, charge, ended: false }
     }
 
@@ -39,11 +39,11 @@ impl Ticket {
     }
 
     pub(super) fn serve(&mut self) {
-        self.end(Ending::Served);
+        self.end(CallEnding::Served);
     }
 
     pub(super) fn fail(&mut self, fault: Fault) {
-        self.end(Ending::Failed(fault));
+        self.end(CallEnding::Failed(fault));
     }
 
     fn recharge(&mut self, state: &mut AccountState, charge: Option<u64>) {
@@ -53,7 +53,7 @@ impl Ticket {
         self.charge = charge;
     }
 
-    fn end(&mut self, ending: Ending) {
+    fn end(&mut self, ending: CallEnding) {
         if std::mem::replace(&mut self.ended, true) {
             return;
         }
@@ -63,15 +63,15 @@ impl Ticket {
         state.meters.close(self.input.total(), self.output);
         let report = &mut state.report;
         match ending {
-            Ending::Served => {
+            CallEnding::Served => {
                 report.served += 1;
                 report.served_on_flex += u64::from(self.call.flex);
                 report.input_tokens = report.input_tokens.saturating_add(self.input.total());
                 report.output_tokens = report.output_tokens.saturating_add(self.output);
                 return;
             }
-            Ending::Failed(fault) => report.note_failure(fault),
-            Ending::Abandoned => report.abandoned += 1,
+            CallEnding::Failed(fault) => report.note_failure(fault),
+            CallEnding::Abandoned => report.abandoned += 1,
         }
         report.unserved_input_tokens = report.unserved_input_tokens.saturating_add(self.input.total());
         report.unserved_output_tokens = report.unserved_output_tokens.saturating_add(self.output);
@@ -81,8 +81,8 @@ impl Ticket {
     }
 }
 
-impl Drop for Ticket {
+impl Drop for OpenSimCall {
     fn drop(&mut self) {
-        self.end(Ending::Abandoned);
+        self.end(CallEnding::Abandoned);
     }
 }

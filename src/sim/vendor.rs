@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::request::{Api, Call};
+use super::request::{Api, SimCall};
 
 /// Whose counting, windows, headers and errors a [`Simulator`](super::Simulator) has.
 ///
@@ -46,7 +46,7 @@ impl Input {
 
 impl Vendor {
     /// What the token limit is charged when a call arrives.
-    pub(super) fn arrival_charge(self, call: &Call, input: Input) -> u64 {
+    pub(super) fn arrival_charge(self, call: &SimCall, input: Input) -> u64 {
         let cap = call.cap.unwrap_or(0).saturating_mul(call.copies);
         match self {
             Self::OpenAi | Self::Azure if call.api == Api::Responses => call.estimate,

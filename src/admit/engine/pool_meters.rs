@@ -3,7 +3,7 @@
 mod calls;
 mod observing;
 
-pub(super) use self::calls::Sent;
+pub(super) use self::calls::MeteredCall;
 use super::outage::OutageWatch;
 use crate::admit::cost::{AdmissionRequest, Pricing, Quote, Samples};
 use crate::admit::limits::{Budget, EnforcedLimits, Limits};

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use slotmap::SlotMap;
 
 use super::outage::Showed;
-use super::pool_meters::{PoolMeters, Sent};
+use super::pool_meters::{MeteredCall, PoolMeters};
 use super::scopes::ChargeSite;
 use super::turnover::{Turnover, Turnovers};
 use super::{Admission, Engine};
@@ -23,7 +23,7 @@ slotmap::new_key_type! {
 struct Reservation {
     ask: AdmissionRequest,
     charge: ChargeSite,
-    sent: Sent,
+    sent: MeteredCall,
     ticket: Ticket,
     /// The money that is counted for it now.
     money: f64,
@@ -194,7 +194,7 @@ impl Engine {
         now: Secs,
         id: ReservationId,
         failure: Option<&Failure>,
-        tell: impl FnOnce(&mut PoolMeters, &mut Sent, &AdmissionRequest) -> Cost,
+        tell: impl FnOnce(&mut PoolMeters, &mut MeteredCall, &AdmissionRequest) -> Cost,
     ) {
         let Some(Reservation { ask, charge, sent, extra, money, has_failed, .. }) =
             self.reservations.reservations.get_mut(id)
@@ -227,7 +227,7 @@ impl Engine {
         id: ReservationId,
         is_typical: bool,
         bill: Option<f64>,
-        tell: impl FnOnce(&mut PoolMeters, Sent, &AdmissionRequest) -> Cost,
+        tell: impl FnOnce(&mut PoolMeters, MeteredCall, &AdmissionRequest) -> Cost,
     ) {
         let Some(Reservation { ask, charge, sent, extra, ticket, money, has_failed }) =
             self.reservations.reservations.remove(id)

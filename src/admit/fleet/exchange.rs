@@ -39,7 +39,7 @@ pub(crate) fn cost(amounts: SharedAmounts) -> Cost {
 }
 
 #[derive(Debug, Serialize)]
-pub(crate) struct Report {
+pub(crate) struct StoreReport {
     /// Whether to renew this process's membership and count the fleet.
     pub(crate) roll_call: bool,
     pub(crate) scopes: Vec<ScopeReport>,
@@ -49,7 +49,7 @@ pub(crate) struct Report {
     pub(crate) holds: Vec<(String, String)>,
 }
 
-impl Report {
+impl StoreReport {
     pub(crate) fn new(roll_call: bool, mut scopes: Vec<ScopeReport>, asks: Vec<CallChange>) -> Self {
         for ask in &asks {
             for position in &ask.scopes {
@@ -172,7 +172,7 @@ pub(crate) struct CallChange {
 }
 
 #[derive(Debug, Deserialize)]
-pub(crate) struct Reply {
+pub(crate) struct StoreReply {
     pub(crate) processes: Option<u32>,
     #[serde(default)]
     pub(crate) scopes: Vec<ScopeReply>,
@@ -183,9 +183,9 @@ pub(crate) struct Reply {
     all_go: bool,
 }
 
-impl Reply {
+impl StoreReply {
     /// The reply with a verdict for each call, if it answers this report.
-    pub(crate) fn answering(mut self, report: &Report) -> Option<Self> {
+    pub(crate) fn answering(mut self, report: &StoreReport) -> Option<Self> {
         if self.all_go {
             self.verdicts = vec![StoreVerdict::Go; report.asks.len()];
         }

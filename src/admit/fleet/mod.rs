@@ -9,7 +9,7 @@ mod rule;
 mod scopes;
 
 pub use exchange::OutagePolicy;
-pub(crate) use exchange::{LearnedLimit, Level, Reply, Report};
+pub(crate) use exchange::{LearnedLimit, Level, StoreReply, StoreReport};
 pub(crate) use member::{CountEdit, Fleet, Notice};
-pub(crate) use rule::{Rule, Shape};
+pub(crate) use rule::{Rule, RuleShape};
 pub(crate) use scopes::{SharedScopes, SiblingSends, record_key};

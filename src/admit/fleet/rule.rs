@@ -19,12 +19,12 @@ pub(crate) struct Rule {
     pub(crate) is_long: bool,
     pub(crate) is_guess: bool,
     #[serde(flatten)]
-    pub(crate) shape: Shape,
+    pub(crate) shape: RuleShape,
 }
 
 #[derive(Clone, Copy, Debug, Serialize)]
 #[serde(tag = "shape", rename_all = "snake_case")]
-pub(crate) enum Shape {
+pub(crate) enum RuleShape {
     Bucket {
         rate: f64,
         /// How long after it stops being full it begins to refill.
@@ -41,7 +41,7 @@ pub(crate) enum Shape {
     },
 }
 
-impl Shape {
+impl RuleShape {
     /// Names a limit within its scope's record, so it is part of the stored format.
     pub(crate) fn id(self, kind: Kind) -> String {
         let unit = ["requests", "tokens", "input", "output", "spend"][kind.unit as usize];
@@ -61,19 +61,19 @@ impl Rule {
     pub(crate) const UNCAPPED: f64 = 1e18;
 
     pub(crate) fn is_calendar(&self) -> bool {
-        matches!(self.shape, Shape::Calendar { .. })
+        matches!(self.shape, RuleShape::Calendar { .. })
     }
 
     pub(crate) fn id_of(kind: BudgetKind) -> String {
-        Shape::Calendar { ends: 0.0, day: None }.id(kind.counts())
+        RuleShape::Calendar { ends: 0.0, day: None }.id(kind.counts())
     }
 
     /// What is still used when `elapsed` has passed.
     pub(crate) fn used_after(&self, elapsed: Secs, now: Secs) -> f64 {
         match self.shape {
-            Shape::Bucket { rate, .. } => (self.used - rate * elapsed).max(0.0),
-            Shape::Window { span } if elapsed < span => self.used,
-            Shape::Calendar { ends, .. } if now < ends => self.used,
+            RuleShape::Bucket { rate, .. } => (self.used - rate * elapsed).max(0.0),
+            RuleShape::Window { span } if elapsed < span => self.used,
+            RuleShape::Calendar { ends, .. } if now < ends => self.used,
             _ => 0.0,
         }
     }

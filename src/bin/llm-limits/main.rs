@@ -19,11 +19,11 @@ use clap::Parser;
 #[command(name = "llm-limits", version, propagate_version = true)]
 #[command(after_help = "`llm-limits COMMAND --help` shows a command's flags, with an example.")]
 enum Command {
-    Gateway(gateway::Args),
-    Batch(Box<batch::Args>),
-    Report(report::Args),
-    Plan(Box<plan::Args>),
-    Simulate(Box<simulate::Args>),
+    Gateway(gateway::GatewayArgs),
+    Batch(Box<batch::BatchArgs>),
+    Report(report::ReportArgs),
+    Plan(Box<plan::PlanArgs>),
+    Simulate(Box<simulate::SimulateArgs>),
 }
 
 fn main() -> ExitCode {

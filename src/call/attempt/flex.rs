@@ -14,7 +14,7 @@ use crate::call::deadline::until;
 use crate::call::state::millis;
 use crate::call::{AttemptFailure, Outcome, Outgoing, Transport, Verdict, Wait};
 use crate::dialect::{Dialect, RequestFacts, with_tier_added};
-use crate::route::{Flex, Turn, is_signed};
+use crate::route::{Flex, FlexTurn, is_signed};
 use crate::types::{Bound, Event, Failure, FailureClass, Priority, Record, Refusal, RefusalReason, Scope};
 
 const TIER: &str = "flex";
@@ -122,7 +122,7 @@ impl OnFlex {
     }
 
     /// `None` if there is none by `give_up`. The error is for a call that was shed to free memory.
-    async fn turn(&mut self, give_up: Option<Instant>, ends_at_standard: bool) -> Result<Option<Turn>, Refusal> {
+    async fn turn(&mut self, give_up: Option<Instant>, ends_at_standard: bool) -> Result<Option<FlexTurn>, Refusal> {
         if let Ok(turn) = self.flex.try_turn(&self.model) {
             return Ok(Some(turn));
         }
@@ -142,13 +142,13 @@ impl OnFlex {
         turn
     }
 
-    async fn attempt(&self, turn: Turn, transport: &mut dyn Transport) -> Outcome {
+    async fn attempt(&self, turn: FlexTurn, transport: &mut dyn Transport) -> Outcome {
         let (call, begun) = (&self.request.context.call, Instant::now());
         let waited_before = call.waited();
         let mut sending = on_its_tier(&self.request, transport, Vec::new());
         let early = match turn {
-            Turn::Probe(silence) => until(Some(begun + silence), &mut sending).await,
-            Turn::Free => Some((&mut sending).await),
+            FlexTurn::Probe(silence) => until(Some(begun + silence), &mut sending).await,
+            FlexTurn::Free => Some((&mut sending).await),
         };
         let outcome = match early {
             Some(outcome) => outcome,

@@ -29,7 +29,7 @@ impl BodyBudget {
 
 /// One call's part of the budget. It is given back when the last clone is dropped.
 #[derive(Clone, Default)]
-pub(crate) struct Hold(Option<Arc<Share>>);
+pub(crate) struct BodyHold(Option<Arc<Share>>);
 
 struct Share {
     budget: Arc<BodyBudget>,
@@ -39,7 +39,7 @@ struct Share {
     shed: AtomicBool,
 }
 
-impl Hold {
+impl BodyHold {
     pub(in crate::call) fn open(&mut self, budget: &Arc<BodyBudget>, limit: usize, tenant: &Option<Arc<str>>) {
         self.0.get_or_insert_with(|| {
             let (budget, tenant) = (budget.clone(), tenant.clone());
@@ -83,19 +83,19 @@ impl Hold {
 
     /// Counts the bytes for as long as anyone holds a part of them.
     pub(in crate::call) fn until_dropped(self, bytes: Bytes) -> Bytes {
-        struct Counted {
+        struct HeldBytes {
             bytes: Bytes,
-            _hold: Hold,
+            _hold: BodyHold,
         }
 
-        impl AsRef<[u8]> for Counted {
+        impl AsRef<[u8]> for HeldBytes {
             fn as_ref(&self) -> &[u8] {
                 &self.bytes
             }
         }
 
         self.0.iter().for_each(|share| _ = share.set(bytes.len()));
-        Bytes::from_owner(Counted { bytes, _hold: self })
+        Bytes::from_owner(HeldBytes { bytes, _hold: self })
     }
 
     /// Waits for `work`, unless the call has to make room for smaller holders first.
@@ -107,7 +107,8 @@ impl Hold {
             share.check()?;
             let polled = work.as_mut().poll(cx);
             if polled.is_pending() {
-                listed = Some(Listed(share, lock(&share.budget.waiting).insert((share.clone(), cx.waker().clone()))));
+                listed =
+                    Some(WaitingPlace(share, lock(&share.budget.waiting).insert((share.clone(), cx.waker().clone()))));
             }
             Poll::Ready(Ok(std::task::ready!(polled)))
         })
@@ -116,9 +117,9 @@ impl Hold {
 }
 
 /// A place among the waiting.
-struct Listed<'a>(&'a Share, usize);
+struct WaitingPlace<'a>(&'a Share, usize);
 
-impl Drop for Listed<'_> {
+impl Drop for WaitingPlace<'_> {
     fn drop(&mut self) {
         let _dropped_outside_the_lock = lock(&self.0.budget.waiting).try_remove(self.1);
     }

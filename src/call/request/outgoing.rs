@@ -12,7 +12,7 @@ use crate::call::AttemptFailure;
 use crate::call::OpenBatch;
 use crate::call::Policy;
 use crate::call::RouteState;
-use crate::call::request::body_budget::Hold;
+use crate::call::request::body_budget::BodyHold;
 use crate::call::state::Call;
 use crate::dialect::{Dialect, RequestFacts};
 use crate::route::Assignment;
@@ -24,7 +24,7 @@ pub(crate) struct Context {
     pub(crate) call: Arc<Call>,
     pub(crate) options: Arc<CallOptions>,
     pub(crate) policy: Arc<Policy>,
-    pub(in crate::call) hold: Hold,
+    pub(in crate::call) hold: BodyHold,
     /// After this, the request's signature would be rejected.
     pub(in crate::call) signed_until: Option<Instant>,
     pub(crate) assignment: Assignment,
@@ -44,7 +44,7 @@ impl Context {
             call,
             options: NO_OPTIONS.clone(),
             policy,
-            hold: Hold::default(),
+            hold: BodyHold::default(),
             signed_until: None,
             assignment: Assignment::default(),
             route_state: None,

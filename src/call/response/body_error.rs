@@ -3,7 +3,7 @@ use std::fmt;
 
 use crate::types::{Delivered, Failure, FailureClass, Usage};
 
-pub(in crate::call) type BoxError = Box<dyn Error + Send + Sync>;
+pub(crate) type BoxError = Box<dyn Error + Send + Sync>;
 
 /// How a body came to an early end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -21,7 +21,7 @@ const MAX_HELD_BYTES: usize = 64 << 10;
 const LARGEST_UNCOUNTED: usize = 32 << 10;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Format {
+enum StreamFormat {
     Events,
     JsonLines,
     /// Nothing can be added to it.
@@ -40,7 +40,7 @@ struct Relayed {
     /// `None` once it has ended.
     inner: Option<Body>,
     dialect: Option<Dialect>,
-    format: Format,
+    format: StreamFormat,
     /// The start of a line. If the stream is cut there, the caller must not see it.
     held: Vec<u8>,
     position: Position,
@@ -69,12 +69,12 @@ fn stream(response: &mut Response<Body>, dialect: Option<Dialect>) {
     let format = match dialect {
         // Its length is a promise.
         _ if response.body().size_hint().exact().is_some() => return,
-        _ if headers::is_compressed(response.headers()) => Format::Opaque,
-        _ if is("text/event-stream") => Format::Events,
-        Some(Dialect::Ollama) if is("application/x-ndjson") => Format::JsonLines,
-        _ => Format::Opaque,
+        _ if headers::is_compressed(response.headers()) => StreamFormat::Opaque,
+        _ if is("text/event-stream") => StreamFormat::Events,
+        Some(Dialect::Ollama) if is("application/x-ndjson") => StreamFormat::JsonLines,
+        _ => StreamFormat::Opaque,
     };
-    if format != Format::Opaque {
+    if format != StreamFormat::Opaque {
         response.headers_mut().remove(http::header::CONTENT_LENGTH);
     }
     *response.body_mut() = Body::erase(Relayed {
@@ -94,7 +94,7 @@ fn stream(response: &mut Response<Body>, dialect: Option<Dialect>) {
 impl Relayed {
     /// The part of `data` that can go on now.
     fn whole_lines(&mut self, mut data: Bytes) -> Bytes {
-        if self.format == Format::Opaque {
+        if self.format == StreamFormat::Opaque {
             return data;
         }
         let end = memchr::memrchr2(b'\n', b'\r', &data).map_or(0, |at| at + 1);
@@ -132,9 +132,9 @@ impl Relayed {
         };
         self.inner = None;
         let Some(error) = error else { return held.into() };
-        let can_tell = self.format != Format::Opaque && self.position != Position::InALine;
+        let can_tell = self.format != StreamFormat::Opaque && self.position != Position::InALine;
         let told = self.dialect.filter(|_| can_tell).and_then(|dialect| dialect.error_event(&error.to_string()));
-        let has_open_event = self.format == Format::Events && self.position == Position::BetweenLines;
+        let has_open_event = self.format == StreamFormat::Events && self.position == Position::BetweenLines;
         let closing = if !has_open_event {
             ""
         } else if self.after_cr {
@@ -150,7 +150,7 @@ impl Relayed {
     }
 
     fn poll_keep_alive(&mut self, cx: &mut Context<'_>) -> Poll<Bytes> {
-        if self.format != Format::Events || self.position != Position::BetweenEvents {
+        if self.format != StreamFormat::Events || self.position != Position::BetweenEvents {
             return Poll::Pending;
         }
         // The timer is moved only when it fires, so a busy stream pays nothing for it.

@@ -7,12 +7,12 @@
 mod affinity;
 mod cache;
 mod costs;
+mod counter;
 mod facts;
 mod fields;
 pub(super) mod form;
 pub(super) mod json;
 mod media;
-mod meter;
 mod models;
 pub(super) mod path;
 mod prompt;
@@ -25,6 +25,7 @@ mod tools;
 pub(crate) use affinity::Affinity;
 use cache::Prefixes;
 pub(crate) use costs::InnerCalls;
+use counter::Delegate;
 #[cfg(test)]
 pub(crate) use facts::CachePrefix;
 pub(crate) use facts::RequestFacts;
@@ -32,7 +33,6 @@ use fields::Fields;
 pub(crate) use form::{read_form, with_model_in_form};
 pub(crate) use json::index_bytes;
 use json::{Document, Value};
-use meter::Delegate;
 pub(crate) use path::resolve_path;
 use prompt::Prompt;
 
@@ -121,7 +121,7 @@ fn read_settings(endpoint: Endpoint, path: &str, fields: &Fields<'_>) -> Request
 pub(crate) fn count_input(facts: &RequestFacts, body: &[u8], estimator: &dyn Estimator) -> u64 {
     let Some(document) = facts.priced.then(|| Document::parse(body)).flatten() else { return facts.input_tokens };
     let mut counted = RequestFacts { endpoint: facts.endpoint, dialect: facts.dialect, ..RequestFacts::default() };
-    let meter = Delegate { estimator, model: facts.model.as_deref(), tokens: 0 };
-    Prompt::new(&mut counted, meter, None).read(&Fields::of(document.root()));
+    let counter = Delegate { estimator, model: facts.model.as_deref(), tokens: 0 };
+    Prompt::new(&mut counted, counter, None).read(&Fields::of(document.root()));
     counted.input_tokens
 }

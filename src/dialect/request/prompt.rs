@@ -1,11 +1,11 @@
 //! The walk over everything that the model will read. One walk serves all dialects, whose keys seldom clash.
 
 use super::cache::Prefixes;
+use super::counter::TokenCounter;
 use super::facts::RequestFacts;
 use super::fields::Fields;
 use super::json::{Text, Value};
 use super::media::{self, Media};
-use super::meter::Meter;
 use super::{settings, tools};
 use crate::dialect::{Dialect, Work};
 use crate::types::Capability;
@@ -16,7 +16,7 @@ const TOKENS_TO_OPEN_REPLY: u64 = 3;
 
 pub(super) struct Prompt<'f, M> {
     facts: &'f mut RequestFacts,
-    meter: M,
+    counter: M,
     prefixes: Option<Prefixes>,
     /// Tokens that are neither text nor media: delimiters, JSON punctuation and input given as token ids.
     other_tokens: u64,
@@ -27,11 +27,11 @@ pub(super) struct Prompt<'f, M> {
     has_signed_thinking: bool,
 }
 
-impl<'f, M: Meter> Prompt<'f, M> {
-    pub(super) fn new(facts: &'f mut RequestFacts, meter: M, prefixes: Option<Prefixes>) -> Self {
+impl<'f, M: TokenCounter> Prompt<'f, M> {
+    pub(super) fn new(facts: &'f mut RequestFacts, counter: M, prefixes: Option<Prefixes>) -> Self {
         Self {
             facts,
-            meter,
+            counter,
             prefixes,
             other_tokens: 0,
             token_ids: 0,
@@ -105,7 +105,7 @@ impl<'f, M: Meter> Prompt<'f, M> {
     }
 
     fn tokens(&self) -> u64 {
-        self.meter.tokens().saturating_add(self.other_tokens + self.facts.media_tokens)
+        self.counter.tokens().saturating_add(self.other_tokens + self.facts.media_tokens)
     }
 
     fn definitions(&mut self, fields: &Fields<'_>) {
@@ -277,7 +277,7 @@ impl<'f, M: Meter> Prompt<'f, M> {
         }
         match Media::of_data_url(text) {
             Some(media) => self.media(&media),
-            None => self.text_bytes += self.meter.add(text),
+            None => self.text_bytes += self.counter.add(text),
         }
     }
 

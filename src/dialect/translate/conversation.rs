@@ -15,7 +15,7 @@ pub(super) struct Conversation<'a> {
     pub(super) tools: Vec<Tool<'a>>,
     pub(super) tool_choice: Option<ToolChoice<'a>>,
     pub(super) one_call_at_a_time: bool,
-    pub(super) format: Option<Setting<Format<'a>>>,
+    pub(super) format: Option<Setting<OutputFormat<'a>>>,
     pub(super) stop: Option<Setting<Vec<&'a [u8]>>>,
     pub(super) cap: Option<Setting<u64>>,
     pub(super) effort: Option<Setting<&'a [u8]>>,
@@ -91,7 +91,7 @@ pub(super) enum ToolChoice<'a> {
     Named(Escaped<'a>),
 }
 
-pub(super) enum Format<'a> {
+pub(super) enum OutputFormat<'a> {
     AnyObject,
     Schema { name: Option<&'a [u8]>, description: Option<&'a [u8]>, schema: Value<'a>, strict: bool },
 }

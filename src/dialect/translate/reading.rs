@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::conversation::{Format, MediaPart, Part, Setting, Tool};
+use super::conversation::{MediaPart, OutputFormat, Part, Setting, Tool};
 use super::losses::{Losses, Unfit};
 use super::output::{Escaped, is_json_object, unescape};
 use crate::dialect::request::json::Value;
@@ -87,8 +87,10 @@ pub(super) fn tool<'a>(
 }
 
 /// OpenAI's two dialects name a schema alike.
-pub(super) fn schema_format<'a>([name, description, schema, strict]: [Value<'a>; 4]) -> Result<Format<'a>, Unfit> {
-    Ok(Format::Schema {
+pub(super) fn schema_format<'a>(
+    [name, description, schema, strict]: [Value<'a>; 4],
+) -> Result<OutputFormat<'a>, Unfit> {
+    Ok(OutputFormat::Schema {
         name: optional_text(name, "name")?,
         description: optional_text(description, "description")?,
         schema: Some(schema).filter(|schema| schema.is_object()).ok_or("schema")?,

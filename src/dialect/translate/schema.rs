@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::conversation::{Conversation, Format, Setting};
+use super::conversation::{Conversation, OutputFormat, Setting};
 use super::losses::Unfit;
 use crate::dialect::request::json::Value;
 
@@ -15,7 +15,7 @@ const MAX_OPTIONAL: usize = 24;
 const MAX_UNIONS: usize = 16;
 
 #[derive(Default)]
-struct Survey {
+struct SchemaSurvey {
     optional: usize,
     unions: usize,
     /// Some object allows properties that it does not name.
@@ -25,7 +25,7 @@ struct Survey {
     references: Vec<(Vec<u8>, Vec<u8>)>,
 }
 
-impl Survey {
+impl SchemaSurvey {
     fn of(schema: Value<'_>) -> Self {
         let mut survey = Self::default();
         survey.visit(schema, b"");
@@ -84,21 +84,24 @@ impl Survey {
 
 /// Whether OpenAI's strict mode takes the schema as it is.
 pub(super) fn is_ready_for_strict(schema: Value<'_>) -> bool {
-    let survey = Survey::of(schema);
+    let survey = SchemaSurvey::of(schema);
     survey.optional == 0 && !survey.is_open
 }
 
 /// The schemas that will be enforced, each with its field.
-fn enforced<'a>(conversation: &Conversation<'a>, any_format: bool) -> impl Iterator<Item = (&'static str, Survey)> {
+fn enforced<'a>(
+    conversation: &Conversation<'a>,
+    any_format: bool,
+) -> impl Iterator<Item = (&'static str, SchemaSurvey)> {
     let format = match &conversation.format {
-        Some(Setting { field, value: Format::Schema { schema, strict, .. } }) if *strict || any_format => {
+        Some(Setting { field, value: OutputFormat::Schema { schema, strict, .. } }) if *strict || any_format => {
             Some((*field, *schema))
         }
         _ => None,
     };
     let tools = conversation.tools.iter().filter(|tool| tool.strict);
     let schemas = tools.filter_map(|tool| Some(("strict", tool.schema.value?))).chain(format);
-    schemas.map(|(field, schema)| (field, Survey::of(schema)))
+    schemas.map(|(field, schema)| (field, SchemaSurvey::of(schema)))
 }
 
 pub(super) fn check_for_openai(conversation: &Conversation<'_>) -> Result<(), Unfit> {

@@ -8,10 +8,8 @@ use async_openai::middleware::HttpRequestFactory;
 use tower_service::Service;
 
 use super::reqwest::from_http;
-use crate::call::BoxFuture;
+use crate::call::{BoxError, BoxFuture};
 use crate::types::Refusal;
-
-type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 /// A stack of layers as the service that async-openai's `Client::with_http_service` takes.
 ///

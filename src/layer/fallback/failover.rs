@@ -24,7 +24,7 @@ pub(super) struct Failover<'a> {
     pub(super) home: &'a RouteEntry,
     pub(super) affinity: Option<Affinity>,
     pub(super) ahead: VecDeque<Tier<'a>>,
-    /// Legs to come back to, if none of those ahead serves the call.
+    /// Tiers to come back to, if none of those ahead serves the call.
     deferred: VecDeque<Tier<'a>>,
     /// What the caller gets if nothing better comes.
     pub(super) answer: Option<Outcome>,
@@ -45,13 +45,13 @@ pub(super) struct Failover<'a> {
 
 /// What a call will put up with at a tier.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Terms {
+pub(super) struct TierTerms {
     pub(super) routes_left: u32,
     pub(super) wait_limit: Option<Duration>,
     round_began: Option<Duration>,
 }
 
-impl Terms {
+impl TierTerms {
     pub(super) fn apply_to(self, assignment: &mut Assignment) {
         (assignment.routes_left, assignment.wait_limit) = (self.routes_left, self.wait_limit);
         assignment.round_began = self.round_began;
@@ -160,12 +160,14 @@ impl<'a> Failover<'a> {
             self.original.would_be_refused(self.lack_of_routes());
         }
         let member = self.layer.member(eligible.unwrap_or(self.at), self.original);
-        let Some(sent) = self.request_for(&member, Terms::default()) else { return self.refusal_for_lack_of_routes() };
+        let Some(sent) = self.request_for(&member, TierTerms::default()) else {
+            return self.refusal_for_lack_of_routes();
+        };
         let outcome = next.once().run(&sent.request).await;
         self.bring_back(&sent, member.entry, outcome).await
     }
 
-    /// Tries one member of the leg. If others are left to try, the leg goes back to the front.
+    /// Tries one member of the tier. If others are left to try, the tier goes back to the front.
     async fn visit(&mut self, mut tier: Tier<'a>, next: &mut Next<'_>) -> ControlFlow<Outcome> {
         let (original, last_failed) = (self.original, self.last_failed);
         tier.members.retain(|member| !self.rejected_by.iter().any(|entry| entry.is(member.entry)));
@@ -195,7 +197,7 @@ impl<'a> Failover<'a> {
         let can_move = original.read.body.is_some();
         let spill_after = self.layer.spill_after.or(original.context.stated_wait().is_none().then_some(SPILL_AFTER));
         let wait_limit = tier.wait_limit(original.context.call.waited(), spill_after);
-        let mut terms = Terms {
+        let mut terms = TierTerms {
             routes_left: self.ahead.len() as u32,
             wait_limit: wait_limit.filter(|_| has_next && can_move),
             round_began: self.round.map(|(began, _)| began),
@@ -334,7 +336,7 @@ impl<'a> Failover<'a> {
         self.ahead.push_front(tier);
     }
 
-    fn refused(&mut self, members: Vec<TierMember<'a>>, terms: Terms, outcome: Outcome) -> ControlFlow<Outcome> {
+    fn refused(&mut self, members: Vec<TierMember<'a>>, terms: TierTerms, outcome: Outcome) -> ControlFlow<Outcome> {
         let Verdict::Refused(refusal) = outcome.verdict else { return Break(outcome) };
         self.note_outage(refusal.bound == Some(Bound::Outage));
         members.iter().for_each(|member| skipping::skip(self.original, member.entry, refusal.reason.as_str()));
@@ -354,7 +356,7 @@ impl<'a> Failover<'a> {
             if member.health.rest_left(Instant::now()).is_some() || self.original.context.call.attempts_left() == 0 {
                 continue;
             }
-            let Some(RouteRequest { mut request, .. }) = self.request_for(&member, Terms::default()) else {
+            let Some(RouteRequest { mut request, .. }) = self.request_for(&member, TierTerms::default()) else {
                 continue;
             };
             skipping::unpin(self.original, entry);

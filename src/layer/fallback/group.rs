@@ -1,6 +1,6 @@
 //! Choosing among the members of a group.
 
-use super::failover::{Failover, Terms};
+use super::failover::{Failover, TierTerms};
 use super::stored;
 use super::tier::TierMember;
 use crate::admit::cost::GroupAdmissionRequest;
@@ -25,7 +25,7 @@ type Choice = Result<(usize, Option<Grant>), Refusal>;
 pub(super) fn choose<'a>(
     failover: &Failover<'a>,
     members: &[TierMember<'a>],
-    terms: Terms,
+    terms: TierTerms,
 ) -> Option<BoxFuture<'a, Choice>> {
     let [any, _, ..] = members else { return None };
     let mut request = failover.original.clone();

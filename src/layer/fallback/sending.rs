@@ -1,6 +1,6 @@
 //! One request to one route: fitted to it, sent, and its outcome brought back to the caller's dialect.
 
-use super::failover::{Failover, Terms};
+use super::failover::{Failover, TierTerms};
 use super::tier::TierMember;
 use super::{skipping, translating};
 use crate::call::{AttemptFailure, Next, Outcome, Outgoing, Verdict};
@@ -16,7 +16,7 @@ pub(super) struct RouteRequest {
 
 impl<'a> Failover<'a> {
     /// `None` if the route cannot take the request after all, and the record then says why.
-    pub(super) fn request_for(&self, member: &TierMember<'a>, terms: Terms) -> Option<RouteRequest> {
+    pub(super) fn request_for(&self, member: &TierMember<'a>, terms: TierTerms) -> Option<RouteRequest> {
         let (route, home) = (&member.entry.route, &self.home.route);
         let translation = translating::translate(self.original, route.settings(), member.drops_all);
         let translation = translation.inspect_err(|reason| skipping::skip(self.original, member.entry, reason)).ok()?;

@@ -18,13 +18,13 @@ pub(super) struct TierMember<'a> {
     pub(super) drops_all: bool,
 }
 
-/// Why the call is at this leg.
+/// Why the call is at this tier.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Visit {
     InOrder,
     /// It left early in the hope of something better, and found nothing.
     Return,
-    /// The leg is down, but every other has refused the call.
+    /// The tier is down, but every other has refused the call.
     LastResort,
 }
 

@@ -62,10 +62,10 @@ pub struct ProviderBatch {
 /// A request as its route would get it, and what it could cost in a batch.
 pub struct BatchLine {
     request: Request<Bytes>,
-    terms: Arc<Terms>,
+    terms: Arc<LineTerms>,
 }
 
-struct Terms {
+struct LineTerms {
     ask: AdmissionRequest,
     route: Option<Arc<str>>,
     model: Option<Arc<str>>,
@@ -99,7 +99,7 @@ impl ProviderBatch {
             Either::Left((refused, _)) => return Err(refused.error_for_refusal().err().unwrap_or(unreadable)),
             Either::Right((request, _)) => request.ok_or(unreadable)?.into_parts(),
         };
-        let terms: Arc<Terms> = std::mem::take(&mut head.extensions).remove().ok_or(unreadable)?;
+        let terms: Arc<LineTerms> = std::mem::take(&mut head.extensions).remove().ok_or(unreadable)?;
         let body = body.collect().await.map_err(|_| unreadable)?.to_bytes();
         // A line has no path of its own in which to name a deployment.
         let in_path = terms.model.as_ref().filter(|model| with_model_in_path(head.uri.path(), model).is_some());
@@ -177,7 +177,7 @@ impl fmt::Debug for BatchLine {
     }
 }
 
-impl Terms {
+impl LineTerms {
     fn of(request: &Outgoing) -> Self {
         let ask = request.admission_request();
         let (target, facts, input_tokens) = (&ask.target, request.facts(), ask.input.tokens());
@@ -198,7 +198,7 @@ struct BatchPricing;
 impl Stage for BatchPricing {
     fn run<'a>(&'a self, request: &'a Outgoing, mut next: Next<'a>) -> BoxFuture<'a, Outcome> {
         Box::pin(async move {
-            let (terms, mut request) = (Arc::new(Terms::of(request)), request.clone());
+            let (terms, mut request) = (Arc::new(LineTerms::of(request)), request.clone());
             request.head.extensions.insert(terms.clone());
             // A job's results say nothing of the route's health now.
             request.context.assignment.health = None;

@@ -8,9 +8,9 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 /// An object's fields, in the order written.
-pub(super) struct Fields<'a>(pub(super) Vec<(String, &'a str)>);
+pub(super) struct OrderedFields<'a>(pub(super) Vec<(String, &'a str)>);
 
-impl<'a> Fields<'a> {
+impl<'a> OrderedFields<'a> {
     pub(super) fn parse(text: &'a str) -> Option<Self> {
         serde_json::from_str(text).ok()
     }
@@ -29,13 +29,13 @@ impl<'a> Fields<'a> {
     }
 }
 
-impl<'de> Deserialize<'de> for Fields<'de> {
+impl<'de> Deserialize<'de> for OrderedFields<'de> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Fields(Vec::new()))
+        deserializer.deserialize_map(OrderedFields(Vec::new()))
     }
 }
 
-impl<'de> Visitor<'de> for Fields<'de> {
+impl<'de> Visitor<'de> for OrderedFields<'de> {
     type Value = Self;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

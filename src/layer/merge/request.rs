@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use http::Uri;
 
-use super::json::{self, Fields};
+use super::json::{self, OrderedFields};
 use crate::dialect::{Dialect, RequestFacts, Work};
 use crate::provider::EmbeddingSize;
 
@@ -34,14 +34,14 @@ impl Embedding {
         if facts.endpoint.work != Work::Embeds || facts.stream || facts.media_tokens > 0 {
             return None;
         }
-        let fields = Fields::parse(str::from_utf8(body).ok()?)?;
+        let fields = OrderedFields::parse(str::from_utf8(body).ok()?)?;
         match facts.dialect {
             Some(Dialect::Embeddings) => Self::read_openai(uri, &fields),
             _ => Self::read_gemini(uri, &fields),
         }
     }
 
-    fn read_openai(uri: &Uri, fields: &Fields<'_>) -> Option<Self> {
+    fn read_openai(uri: &Uri, fields: &OrderedFields<'_>) -> Option<Self> {
         // Ollama's own endpoint answers in another format. Late chunking makes each vector depend on the other inputs.
         if uri.path().trim_end_matches('/').ends_with("/api/embed") || fields.get("late_chunking") == Some("true") {
             return None;
@@ -62,12 +62,12 @@ impl Embedding {
         })
     }
 
-    fn read_gemini(uri: &Uri, fields: &Fields<'_>) -> Option<Self> {
+    fn read_gemini(uri: &Uri, fields: &OrderedFields<'_>) -> Option<Self> {
         let path = uri.path().trim_end_matches('/').replace("%3A", ":").replace("%3a", ":");
         // Vertex has no `batchEmbedContents`.
         let (resource, verb) = path.rsplit_once(':').filter(|_| !path.contains("/publishers/"))?;
         let model = serde_json::Value::from(format!("models/{}", resource.rsplit_once("/models/")?.1)).to_string();
-        let listed: Vec<Fields<'_>>;
+        let listed: Vec<OrderedFields<'_>>;
         let (format, requests, others) = match verb {
             "embedContent" => (EmbeddingFormat::GeminiSingle, std::slice::from_ref(fields), String::new()),
             "batchEmbedContents" => {
@@ -77,7 +77,7 @@ impl Embedding {
             _ => return None,
         };
         // Each request of a batch names its model, which a single one may leave to the path.
-        let input = |request: &Fields<'_>| {
+        let input = |request: &OrderedFields<'_>| {
             format!("{{{}\"model\":{}}}", request.all_but(&["model"]), request.get("model").unwrap_or(&model))
         };
 

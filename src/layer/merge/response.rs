@@ -1,6 +1,6 @@
 //! A merged response, taken apart into the one that each call would have had.
 
-use super::json::{self, Fields};
+use super::json::{self, OrderedFields};
 use super::request::EmbeddingFormat;
 use crate::call::Portion;
 
@@ -8,20 +8,20 @@ use crate::call::Portion;
 const USAGE_DEPTH: u32 = 4;
 
 pub(super) struct Vectors<'a> {
-    fields: Fields<'a>,
+    fields: OrderedFields<'a>,
     list: &'static str,
     /// In the order of the inputs.
-    rows: Vec<Fields<'a>>,
+    rows: Vec<OrderedFields<'a>>,
 }
 
 impl<'a> Vectors<'a> {
     /// `None` unless there is exactly one vector for each input.
     pub(super) fn read(format: EmbeddingFormat, body: &'a [u8], inputs: usize) -> Option<Self> {
-        let fields = Fields::parse(str::from_utf8(body).ok()?)?;
+        let fields = OrderedFields::parse(str::from_utf8(body).ok()?)?;
         let list = if format == EmbeddingFormat::OpenAi { "data" } else { "embeddings" };
-        let rows: Vec<Fields<'a>> =
+        let rows: Vec<OrderedFields<'a>> =
             serde_json::from_str(fields.get(list)?).ok().filter(|rows: &Vec<_>| rows.len() == inputs)?;
-        let mut placed: Vec<Option<Fields<'a>>> = rows.iter().map(|_| None).collect();
+        let mut placed: Vec<Option<OrderedFields<'a>>> = rows.iter().map(|_| None).collect();
         for (position, row) in rows.into_iter().enumerate() {
             let index = row.get("index").map_or(Some(position), |index| index.parse().ok())?;
             *placed.get_mut(index)? = Some(row);
@@ -54,7 +54,7 @@ fn divide(value: &str, portion: Portion, depth: u32) -> String {
         portion.of_count(count).to_string()
     } else if let Ok(amount) = value.parse() {
         serde_json::Value::from(portion.of_amount(amount)).to_string()
-    } else if let Some(fields) = Fields::parse(value).filter(|_| depth > 0) {
+    } else if let Some(fields) = OrderedFields::parse(value).filter(|_| depth > 0) {
         json::object(fields.0.iter().map(|(name, value)| json::field(name, &inside(value))))
     } else if let Some(items) = json::items(value).filter(|_| depth > 0) {
         format!("[{}]", items.into_iter().map(inside).collect::<Vec<_>>().join(","))

@@ -9,7 +9,7 @@ use crate::types::{FinalStatus, Record};
 pub(super) const MAX_SAMPLE: usize = 10_000;
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Observed {
+pub(super) struct RecordedCalls {
     /// Whether any record was offered, usable or not.
     pub(super) offered: bool,
     /// A uniform sample, the same for the same records.
@@ -41,7 +41,7 @@ impl Agreed {
     }
 }
 
-impl Observed {
+impl RecordedCalls {
     pub(super) fn add(&mut self, call: &Record) {
         self.offered = true;
         let (FinalStatus::Success, Some(input)) = (call.final_status, call.actual_input_tokens) else { return };

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::ceilings::{Ceilings, PlannedQuota, tidy};
-use super::observed::{Agreed, Observed};
+use super::observed::{Agreed, RecordedCalls};
 use super::size::{CallSize, LastingTokens};
 use super::{Gain, Plan};
 use crate::provider::{ChargeRule, Counting, Provider};
@@ -44,7 +44,7 @@ pub struct Planner {
     latency: Option<Duration>,
     provider: Option<Provider>,
     model: Option<String>,
-    observed: Observed,
+    observed: RecordedCalls,
 }
 
 macro_rules! setters {

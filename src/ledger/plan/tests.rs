@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use super::observed::{MAX_SAMPLE, Observed};
+use super::observed::{MAX_SAMPLE, RecordedCalls};
 use super::*;
 use crate::types::{Bound, FinalStatus, Record};
 
@@ -118,7 +118,7 @@ fn a_ledger_is_charged_call_by_call() {
 
 #[test]
 fn a_long_ledger_is_sampled_evenly() {
-    let mut observed = Observed::default();
+    let mut observed = RecordedCalls::default();
     (0..100_000).for_each(|input| observed.add(&served(input, 1)));
     assert_eq!(observed.sizes.len(), MAX_SAMPLE);
     let mean = observed.sizes.iter().map(|size| size.input).sum::<f64>() / MAX_SAMPLE as f64;

@@ -13,7 +13,7 @@ use crate::types::lock;
 const OWNERS: TableDefinition<'_, u128, &str> = TableDefinition::new("owners-1");
 const CACHE_BYTES: usize = 16 << 20;
 
-type Fallible<T> = Result<T, Box<dyn Error>>;
+type DatabaseResult<T> = Result<T, Box<dyn Error>>;
 
 pub(super) struct OwnersFile {
     path: PathBuf,
@@ -56,7 +56,7 @@ impl OwnersFile {
 
     async fn with<T: Send + 'static>(
         self: Arc<Self>,
-        work: impl FnOnce(&Database) -> Fallible<T> + Send + 'static,
+        work: impl FnOnce(&Database) -> DatabaseResult<T> + Send + 'static,
     ) -> Result<T, String> {
         let blocking = move || {
             self.open().and_then(|database| work(&database)).map_err(|error| {
@@ -68,7 +68,7 @@ impl OwnersFile {
         tokio::task::spawn_blocking(blocking).await.map_err(|error| error.to_string())?
     }
 
-    fn open(&self) -> Fallible<Arc<Database>> {
+    fn open(&self) -> DatabaseResult<Arc<Database>> {
         let mut slot = lock(&self.database);
         if let Some(database) = &*slot {
             return Ok(database.clone());

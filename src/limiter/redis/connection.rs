@@ -10,7 +10,7 @@ use redis::{AsyncConnectionConfig, Client, RedisError, Script, ScriptInvocation}
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
 
 use super::sentinel::Sentinels;
-use crate::admit::fleet::{Reply, Report};
+use crate::admit::fleet::{StoreReply, StoreReport};
 use crate::types::ConfigError;
 
 /// A change that older records do not fit needs a new version, and must carry their counts over.
@@ -20,16 +20,16 @@ pub(super) const SOURCE: &str = concat!(include_str!("shapes.lua"), include_str!
 static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(SOURCE));
 
 /// Why a round trip failed, in words that hold nothing from the URL.
-pub(super) type Trouble = String;
+pub(super) type RedisTrouble = String;
 
-pub(super) fn trouble(error: RedisError) -> Trouble {
+pub(super) fn trouble(error: RedisError) -> RedisTrouble {
     // A server that does not know a command repeats its arguments, and those of AUTH are secret.
     let text = error.to_string();
     text.split("with args").next().unwrap_or_default().into()
 }
 
-pub(super) fn read_reply(json: &[u8], report: &Report) -> Result<Reply, Trouble> {
-    let reply = serde_json::from_slice::<Reply>(json).ok().and_then(|reply| reply.answering(report));
+pub(super) fn read_reply(json: &[u8], report: &StoreReport) -> Result<StoreReply, RedisTrouble> {
+    let reply = serde_json::from_slice::<StoreReply>(json).ok().and_then(|reply| reply.answering(report));
     reply.ok_or_else(|| "its reply makes no sense".into())
 }
 
@@ -64,7 +64,7 @@ impl Address {
         [&self.key_start, name].concat()
     }
 
-    pub(super) async fn connect(&self) -> Result<Connection, Trouble> {
+    pub(super) async fn connect(&self) -> Result<Connection, RedisTrouble> {
         if self.uses_tls && CryptoProvider::get_default().is_none() {
             // Left to choose, rustls panics in a program that was built with two providers.
             _ = aws_lc_rs::default_provider().install_default();
@@ -108,8 +108,8 @@ impl Connection {
         &mut self,
         address: &Address,
         (process, lease): (&str, Duration),
-        report: &Report,
-    ) -> Result<Reply, Trouble> {
+        report: &StoreReport,
+    ) -> Result<StoreReply, RedisTrouble> {
         let mut call = SCRIPT.prepare_invoke();
         for key in ["members"].into_iter().chain(report.keys()) {
             call.key(address.key(key));

@@ -4,12 +4,12 @@ use futures_util::future::try_join_all;
 use tokio::time::timeout;
 
 use super::Store;
-use super::connection::{Trouble, trouble};
+use super::connection::{RedisTrouble, trouble};
 use crate::limiter::owners::Claim;
 use crate::types::lock;
 
 impl Store {
-    pub(in crate::limiter) async fn write_owners(&self, claims: &[Claim]) -> Result<(), Trouble> {
+    pub(in crate::limiter) async fn write_owners(&self, claims: &[Claim]) -> Result<(), RedisTrouble> {
         let writes = claims.iter().map(|(id, tenant)| {
             let mut command = redis::cmd("HSETNX");
             command.arg(self.address.key("owners")).arg(&id.to_be_bytes()[..]).arg(&**tenant);
@@ -18,14 +18,14 @@ impl Store {
         try_join_all(writes).await.map(drop)
     }
 
-    pub(in crate::limiter) async fn read_owners(&self, ids: &[u128]) -> Result<Vec<Option<String>>, Trouble> {
+    pub(in crate::limiter) async fn read_owners(&self, ids: &[u128]) -> Result<Vec<Option<String>>, RedisTrouble> {
         let mut command = redis::cmd("HMGET");
         command.arg(self.address.key("owners"));
         ids.iter().for_each(|id| _ = command.arg(&id.to_be_bytes()[..]));
         self.ask(command).await
     }
 
-    async fn ask<T: redis::FromRedisValue>(&self, command: redis::Cmd) -> Result<T, Trouble> {
+    async fn ask<T: redis::FromRedisValue>(&self, command: redis::Cmd) -> Result<T, RedisTrouble> {
         let asking = async {
             loop {
                 // A process that has just started has yet to connect.

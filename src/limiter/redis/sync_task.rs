@@ -10,7 +10,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::Options;
-use super::connection::{Address, Connection, Trouble};
+use super::connection::{Address, Connection, RedisTrouble};
 use crate::admit::engine::{Engine, LimiterSettings};
 use crate::admit::fleet::{Fleet, OutagePolicy};
 use crate::limiter::Limiter;
@@ -181,8 +181,8 @@ impl SyncTask {
         self.with(|engine, now| engine.fleet().map(|fleet| fleet.abandon_report(now)));
     }
 
-    async fn exchange(&mut self, roll_call: bool) -> Result<(), Trouble> {
-        let (store, late) = (self.store.clone(), |_| Trouble::from("it did not answer in time"));
+    async fn exchange(&mut self, roll_call: bool) -> Result<(), RedisTrouble> {
+        let (store, late) = (self.store.clone(), |_| RedisTrouble::from("it did not answer in time"));
         if self.connection.is_none() {
             let limit = if self.is_lost() { store.timeout.max(SLOW_CONNECT) } else { store.timeout };
             self.back_within(limit, false);

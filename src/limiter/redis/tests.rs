@@ -8,7 +8,7 @@ use fastrand::Rng;
 
 use self::server::Server;
 use super::connection::{SOURCE, read_reply};
-use crate::admit::fleet::exchange::{CallChange, Reply, Report, ScopeReport, Slots, StoreVerdict, amounts};
+use crate::admit::fleet::exchange::{CallChange, ScopeReport, Slots, StoreReply, StoreReport, StoreVerdict, amounts};
 use crate::admit::limits::{Budget, EnforcedLimits, Limits};
 use crate::provider::Provider;
 use crate::types::Scope;
@@ -39,7 +39,7 @@ impl<'a> Pair<'a> {
         }
     }
 
-    fn exchange(&mut self, now: Secs, changes: &[(Secs, Cost)], costs: &[Cost]) -> Reply {
+    fn exchange(&mut self, now: Secs, changes: &[(Secs, Cost)], costs: &[Cost]) -> StoreReply {
         let held = self.local.in_flight;
         let scope = ScopeReport {
             rules: self.blank.rules(now, &self.plan),
@@ -48,7 +48,7 @@ impl<'a> Pair<'a> {
             ..ScopeReport::default()
         };
         let asks = costs.iter().map(|cost| CallChange { scopes: vec![1], cost: amounts(*cost), patience: 0.0 });
-        let report = Report::new(false, vec![scope], asks.collect());
+        let report = StoreReport::new(false, vec![scope], asks.collect());
         let script = SOURCE.replace("redis.call('TIME')", "{ ARGV[5], 0 }");
         let [news, asks] = report.encode().unwrap().map(|json| String::from_utf8(json).unwrap());
         let words = ["EVAL", &script, "2", "{t}:members", &self.key, "process", "1e6", &news, &asks, &now.to_string()];

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::track::{Evidence, Rejection, Track};
+use super::track::{RefusalEvidence, RefusalTrack, Rejection};
 use super::{Stated, Subject};
 use crate::meter::MeterContext;
 use crate::meter::charge::Charge;
@@ -19,8 +19,8 @@ use crate::types::units::{MINUTE, NEAR, Secs, Unit};
 pub(super) struct Fit {
     refusals: VecDeque<Rejection>,
     /// The candidates as of when refusals can no longer come, and as of the last look at them, the best first.
-    tracks: Vec<Track>,
-    pub(super) current: Vec<Track>,
+    tracks: Vec<RefusalTrack>,
+    pub(super) current: Vec<RefusalTrack>,
     counted_at: Secs,
 }
 
@@ -75,35 +75,36 @@ impl Question<'_> {
     /// Unless the limit `may_fall`, it is the most that was ever accepted, and a refusal below that is some other's.
     pub(super) fn fit(self, refusals: VecDeque<Rejection>, may_fall: bool) -> Fit {
         let MeterContext { log, now, accepted_until, rpm, .. } = *self.context;
-        let evidence = Evidence { log, refusals: &refusals, accepted_until, may_fall };
+        let evidence = RefusalEvidence { log, refusals: &refusals, accepted_until, may_fall };
         let settled = log.index_at(accepted_until - NEAR);
-        let found = self.candidates().run(|shape, charge, handicap, field: &mut Field<(Track, Track)>| {
-            let replay = |rate: f64, handicap: f64, bound: f64| {
-                let mut past = Track::new(Gauge::new(shape, charge, rate, log), 0.0, handicap);
-                past.replay(&evidence, settled, bound);
-                let mut latest = past;
-                if past.gauge.next >= settled {
-                    latest.replay(&evidence, log.end(), bound);
-                }
-                (past, latest)
-            };
-            let bound = field.bound();
-            let tracks = match (shape.form, self.stated) {
-                (Form::Bucket, Some(stated)) => vec![replay(stated.limit / stated.window, handicap, bound)],
-                (Form::Bucket, None) if shape.window > 0.0 => {
-                    find_rate(log, now, shape, charge, |rate| replay(rate, handicap, f64::INFINITY))
-                }
-                (Form::Bucket, None) => {
-                    let mut tracks = find_rate(log, now, shape, charge, |rate| replay(rate, handicap, bound));
-                    // A stated limit that is refused in a burst has a shallow bucket.
-                    let stated_rate = rpm.filter(|_| charge == Charge::Requests).map(|rpm| rpm / MINUTE);
-                    tracks.extend(stated_rate.map(|rate| replay(rate, -DOCUMENTED, bound)));
-                    tracks
-                }
-                _ => vec![replay(0.0, handicap, bound)],
-            };
-            tracks.into_iter().for_each(|track| field.enter(track));
-        });
+        let found =
+            self.candidates().run(|shape, charge, handicap, field: &mut Field<(RefusalTrack, RefusalTrack)>| {
+                let replay = |rate: f64, handicap: f64, bound: f64| {
+                    let mut past = RefusalTrack::new(Gauge::new(shape, charge, rate, log), 0.0, handicap);
+                    past.replay(&evidence, settled, bound);
+                    let mut latest = past;
+                    if past.gauge.next >= settled {
+                        latest.replay(&evidence, log.end(), bound);
+                    }
+                    (past, latest)
+                };
+                let bound = field.bound();
+                let tracks = match (shape.form, self.stated) {
+                    (Form::Bucket, Some(stated)) => vec![replay(stated.limit / stated.window, handicap, bound)],
+                    (Form::Bucket, None) if shape.window > 0.0 => {
+                        find_rate(log, now, shape, charge, |rate| replay(rate, handicap, f64::INFINITY))
+                    }
+                    (Form::Bucket, None) => {
+                        let mut tracks = find_rate(log, now, shape, charge, |rate| replay(rate, handicap, bound));
+                        // A stated limit that is refused in a burst has a shallow bucket.
+                        let stated_rate = rpm.filter(|_| charge == Charge::Requests).map(|rpm| rpm / MINUTE);
+                        tracks.extend(stated_rate.map(|rate| replay(rate, -DOCUMENTED, bound)));
+                        tracks
+                    }
+                    _ => vec![replay(0.0, handicap, bound)],
+                };
+                tracks.into_iter().for_each(|track| field.enter(track));
+            });
         let (tracks, current) = found.into_iter().unzip();
         Fit { refusals, tracks, current, counted_at: now }
     }
@@ -131,7 +132,7 @@ impl Question<'_> {
 impl Fit {
     /// A limit that is taken on trust.
     pub(super) fn assumed(gauge: Gauge, limit: f64) -> Self {
-        Self { tracks: vec![Track::new(gauge, limit, 0.0)], ..Self::default() }
+        Self { tracks: vec![RefusalTrack::new(gauge, limit, 0.0)], ..Self::default() }
     }
 
     /// How long the best candidate says that a refusal shuts every call out.
@@ -143,7 +144,7 @@ impl Fit {
         self.current.first().map_or(f64::INFINITY, Scored::score)
     }
 
-    pub(super) fn tied(&self) -> impl Iterator<Item = &Track> {
+    pub(super) fn tied(&self) -> impl Iterator<Item = &RefusalTrack> {
         self.current.iter().take_while(|track| track.score() < self.score() + TIED)
     }
 
@@ -155,7 +156,7 @@ impl Fit {
 
     /// Brings the candidates up to the end of the log.
     pub(super) fn refresh(&mut self, MeterContext { log, now, accepted_until, .. }: MeterContext<'_>) {
-        let evidence = Evidence { log, refusals: &self.refusals, accepted_until, may_fall: true };
+        let evidence = RefusalEvidence { log, refusals: &self.refusals, accepted_until, may_fall: true };
         let (settled, is_stale) = (log.index_at(accepted_until - NEAR), now > self.counted_at + RECOUNT_AFTER);
         self.current.clear();
         for track in &mut self.tracks {
@@ -178,8 +179,8 @@ fn find_rate(
     now: Secs,
     shape: Shape,
     charge: Charge,
-    mut replay: impl FnMut(f64) -> (Track, Track),
-) -> Vec<(Track, Track)> {
+    mut replay: impl FnMut(f64) -> (RefusalTrack, RefusalTrack),
+) -> Vec<(RefusalTrack, RefusalTrack)> {
     let recent = log.steps_from(log.index_at(now - MINUTE), charge);
     let sent = recent.map(|step| step.arrived + step.ended.max(0.0)).sum::<f64>().max(1.0);
     let (mut low, mut high, mut tried) =

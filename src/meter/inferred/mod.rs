@@ -10,7 +10,7 @@ mod track;
 use std::collections::VecDeque;
 
 use self::fit::{Fit, Question};
-use self::track::{Rejection, Track};
+use self::track::{RefusalTrack, Rejection};
 use super::charge::{Charge, Size};
 use super::constants::*;
 use super::gauge::{Form, Gauge, Shape};
@@ -315,7 +315,7 @@ impl Inferred {
         self.stated.map_or(counted, |stated| stated.meter.into())
     }
 
-    fn block(&self, track: &Track, wait: Secs) -> Block {
+    fn block(&self, track: &RefusalTrack, wait: Secs) -> Block {
         let Gauge { shape, charge, rate, .. } = track.gauge;
         let rate = if shape.form > Form::Bucket { track.capacity() / shape.window } else { rate };
         let block = known::block(self.unit(charge), MINUTE, charge, 0.0, rate);
@@ -324,7 +324,7 @@ impl Inferred {
 
     /// The expected time until `amounts` have gone through. That of slots is not known here.
     pub(super) fn time_to_pass(&self, context: &MeterContext<'_>, amounts: Cost) -> Option<Block> {
-        let time = |track: &Track| {
+        let time = |track: &RefusalTrack| {
             let amount = amounts[track.gauge.charge.unit()];
             self.block(track, track.gauge.time_to_pass(context.now, track.capacity(), amount, 0.0, context.log))
         };

@@ -34,7 +34,7 @@ pub(super) struct Rejection {
 
 /// What a candidate is judged by.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Evidence<'a> {
+pub(super) struct RefusalEvidence<'a> {
     pub(super) log: &'a Log,
     pub(super) refusals: &'a VecDeque<Rejection>,
     /// Calls that were sent before this, and are still in the log, were accepted.
@@ -44,7 +44,7 @@ pub(super) struct Evidence<'a> {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Track {
+pub(super) struct RefusalTrack {
     pub(super) gauge: Gauge,
     pub(super) accepted: f64,
     /// The lowest use that was refused, and the weight of that refusal.
@@ -73,7 +73,7 @@ pub(super) struct Track {
     last_block_at: Secs,
 }
 
-impl Scored for Track {
+impl Scored for RefusalTrack {
     fn gauge(&self) -> &Gauge {
         &self.gauge
     }
@@ -88,7 +88,7 @@ fn penalty(miss: f64) -> f64 {
     (1.0 + 10.0 * miss).min(NO_LIMIT.1)
 }
 
-impl Track {
+impl RefusalTrack {
     /// `limit` is what documents say, or zero.
     pub(super) fn new(gauge: Gauge, limit: f64, handicap: f64) -> Self {
         let refused = (f64::INFINITY, 0.0);
@@ -134,8 +134,8 @@ impl Track {
     }
 
     /// Counts the log up to `end`, unless the score passes `bound` first.
-    pub(super) fn replay(&mut self, evidence: &Evidence<'_>, end: Index, bound: f64) {
-        let Evidence { log, refusals, accepted_until, may_fall } = *evidence;
+    pub(super) fn replay(&mut self, evidence: &RefusalEvidence<'_>, end: Index, bound: f64) {
+        let RefusalEvidence { log, refusals, accepted_until, may_fall } = *evidence;
         let mut ahead =
             refusals.range(refusals.partition_point(|refusal| refusal.entry < self.gauge.next)..).peekable();
         while self.gauge.next < end {

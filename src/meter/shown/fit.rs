@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use super::Shown;
-use super::track::{Evidence, Sighting, Track};
+use super::track::{HeaderEvidence, HeaderTrack, Sighting};
 use crate::meter::MeterContext;
 use crate::meter::charge::Charge;
 use crate::meter::constants::*;
@@ -23,8 +23,8 @@ impl Shown {
         (limit, window): (f64, Option<Secs>),
         leader: Option<(Form, Secs, Charge)>,
         context: &MeterContext<'a>,
-    ) -> Evidence<'a> {
-        Evidence {
+    ) -> HeaderEvidence<'a> {
+        HeaderEvidence {
             log: context.log,
             sightings,
             limit,
@@ -105,7 +105,7 @@ impl Shown {
             for (capacity, handicap) in
                 [(self.limit, handicap)].into_iter().chain(shallow.map(|depth| (depth, handicap + DOCUMENTED + TIED)))
             {
-                let mut past = Track::new(gauge, capacity, handicap);
+                let mut past = HeaderTrack::new(gauge, capacity, handicap);
                 past.replay(&evidence, self.settled(context), field.bound());
                 let mut latest = past;
                 latest.replay(&evidence, end, field.bound());

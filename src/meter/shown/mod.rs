@@ -6,7 +6,7 @@ mod waits;
 
 use std::collections::VecDeque;
 
-use self::track::{Sighting, Track};
+use self::track::{HeaderTrack, Sighting};
 use super::charge::{Charge, Size};
 use super::constants::*;
 use super::gauge::{Form, Shape};
@@ -39,8 +39,8 @@ pub(super) struct Shown {
     /// In the order of their calls, and one for each entry of the log at most.
     sightings: VecDeque<Sighting>,
     /// The candidates as of a reading that is safely past, and as of the last look at them, the best first.
-    tracks: Vec<Track>,
-    current: Vec<Track>,
+    tracks: Vec<HeaderTrack>,
+    current: Vec<HeaderTrack>,
     /// The time and the version of the log at that look.
     looked_at: Option<(Secs, u64)>,
     searched_at: Secs,

@@ -32,7 +32,7 @@ pub(super) struct Sighting {
 
 /// What a candidate is judged by.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Evidence<'a> {
+pub(super) struct HeaderEvidence<'a> {
     pub(super) log: &'a Log,
     pub(super) sightings: &'a VecDeque<Sighting>,
     pub(super) limit: f64,
@@ -46,7 +46,7 @@ pub(super) struct Evidence<'a> {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Track {
+pub(super) struct HeaderTrack {
     pub(super) gauge: Gauge,
     /// It is less than the limit for a bucket that allows 600 a minute, but only 10 at once.
     pub(super) capacity: f64,
@@ -64,7 +64,7 @@ pub(super) struct Track {
     pub(super) missed_reset: bool,
 }
 
-impl Scored for Track {
+impl Scored for HeaderTrack {
     fn gauge(&self) -> &Gauge {
         &self.gauge
     }
@@ -74,7 +74,7 @@ impl Scored for Track {
     }
 }
 
-impl Track {
+impl HeaderTrack {
     pub(super) fn new(gauge: Gauge, capacity: f64, score: f64) -> Self {
         Self {
             gauge,
@@ -90,8 +90,8 @@ impl Track {
     }
 
     /// Counts the log up to `end`, unless the score passes `bound` first.
-    pub(super) fn replay(&mut self, evidence: &Evidence<'_>, end: Index, bound: f64) {
-        let Evidence { log, sightings, .. } = *evidence;
+    pub(super) fn replay(&mut self, evidence: &HeaderEvidence<'_>, end: Index, bound: f64) {
+        let HeaderEvidence { log, sightings, .. } = *evidence;
         let mut ahead = sightings.range(sightings.partition_point(|seen| seen.entry < self.gauge.next)..).peekable();
         while self.gauge.next < end && self.score < bound {
             let index = self.gauge.next;
@@ -105,7 +105,7 @@ impl Track {
         }
     }
 
-    fn read(&mut self, evidence: &Evidence<'_>, index: Index, step: &Step, seen: &Sighting, is_latest: bool) {
+    fn read(&mut self, evidence: &HeaderEvidence<'_>, index: Index, step: &Step, seen: &Sighting, is_latest: bool) {
         let (log, charge) = (evidence.log, self.gauge.charge);
         let own = if seen.refused && charge != Charge::Attempts { 0.0 } else { charge.apply(&seen.size).0 };
         let (before, after) = log.racing(index, step, charge);
@@ -177,7 +177,7 @@ impl Track {
     }
 
     /// Judges the hint and the reset of the reading that the gauge has just taken in. Each may be off by `vagueness`.
-    fn judge_times(&mut self, evidence: &Evidence<'_>, seen: &Sighting, vagueness: Secs, is_latest: bool) {
+    fn judge_times(&mut self, evidence: &HeaderEvidence<'_>, seen: &Sighting, vagueness: Secs, is_latest: bool) {
         let (Gauge { shape: Shape { form, window, .. }, charge, at, .. }, log) = (self.gauge, evidence.log);
         if let Some(room_at) = seen.room_at.filter(|_| form != Form::Sliding) {
             let expected = self.gauge.time_at((self.capacity - charge.needs(&seen.size)).max(0.0), 0.0, log).max(at);

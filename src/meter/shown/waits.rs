@@ -1,7 +1,7 @@
 //! How long a call waits for a limit that headers show, given the candidates that are still plausible.
 
 use super::Shown;
-use super::track::Track;
+use super::track::HeaderTrack;
 use crate::meter::charge::{Charge, Size};
 use crate::meter::constants::*;
 use crate::meter::gauge::Shape;
@@ -10,7 +10,7 @@ use crate::meter::{MeterContext, TimeToFit};
 use crate::types::units::Secs;
 
 impl Shown {
-    fn within(&self, lead: f64) -> impl Iterator<Item = &Track> {
+    fn within(&self, lead: f64) -> impl Iterator<Item = &HeaderTrack> {
         self.current.iter().take_while(move |track| track.score() < self.current[0].score() + lead)
     }
 
@@ -42,14 +42,14 @@ impl Shown {
             })
             .fold(f64::INFINITY, f64::min);
         self.spare = (room / 2.0, now + GRAIN);
-        let wait = |track: &Track| track.wait(context, size, self.refusal_margin);
+        let wait = |track: &HeaderTrack| track.wait(context, size, self.refusal_margin);
         let sure = self.within(PLAUSIBLE).map(|track| wait(track).1).fold(0.0, f64::max);
         if sure == 0.0 {
             return TimeToFit::CLEAR;
         }
         // A call at the middle phase's time rules out half of them, whatever the answer.
-        let kind = |track: &Track| track.gauge.kind();
-        let middle_wait = |best: &Track| {
+        let kind = |track: &HeaderTrack| track.gauge.kind();
+        let middle_wait = |best: &HeaderTrack| {
             let tied =
                 self.within(PLAUSIBLE).filter(|track| kind(track) == kind(best) && track.score() < best.score() + TIED);
             let mut waits: Vec<Secs> = tied.map(|track| wait(track).0).collect();
@@ -60,8 +60,9 @@ impl Shown {
         let worth_a_try = WORTH_A_TRY.0.min(WORTH_A_TRY.1 * self.current[0].gauge.shape.window);
         // Any reading shows the charge, but only a call shows that room came back sooner, so such a rival gets a try.
         if likely > worth_a_try {
-            let is_best_of_kind =
-                |(at, track): &(usize, &Track)| self.current[..*at].iter().all(|better| kind(better) != kind(track));
+            let is_best_of_kind = |(at, track): &(usize, &HeaderTrack)| {
+                self.current[..*at].iter().all(|better| kind(better) != kind(track))
+            };
             let rivals = self
                 .within(PLAUSIBLE)
                 .enumerate()
@@ -79,7 +80,7 @@ impl Shown {
     pub(in crate::meter) fn time_to_pass(&mut self, context: &MeterContext<'_>, amount: f64, least: bool) -> Secs {
         let MeterContext { now, log, .. } = *context;
         self.refresh(context);
-        let time = |track: &Track| {
+        let time = |track: &HeaderTrack| {
             let (amount, inflow) =
                 if least { (amount, 0.0) } else { (amount + track.margin(context, self.refusal_margin), track.drain) };
             track.gauge.time_to_pass(now, track.capacity, amount, inflow, log)

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::provider::profile::{Profile, Window};
+use crate::provider::profile::{HeaderWindow, Profile};
 use crate::provider::time::{DAY, HOUR, MINUTE};
 use crate::types::{Meter, Reading};
 
@@ -10,9 +10,9 @@ pub(super) fn find(profile: &Profile, reading: &Reading) -> Option<Duration> {
     // A remainder with no limit beside it may belong to any window.
     let limit = reading.limit?;
     match if reading.meter == Meter::Requests { profile.request_window } else { profile.token_window } {
-        Window::Always(window) => Some(window),
-        Window::Usually(window) => shown_by_reset(limit, reading).or(Some(window)),
-        Window::Unknown => shown_by_reset(limit, reading),
+        HeaderWindow::Always(window) => Some(window),
+        HeaderWindow::Usually(window) => shown_by_reset(limit, reading).or(Some(window)),
+        HeaderWindow::Unknown => shown_by_reset(limit, reading),
     }
 }
 

@@ -1,6 +1,6 @@
 //! Anthropic.
 
-use crate::provider::profile::{KeyStyle, Profile, Window};
+use crate::provider::profile::{HeaderWindow, KeyStyle, Profile};
 use crate::provider::time::MINUTE;
 use crate::provider::{ChargeRule, Counting};
 use crate::types::Dialect::*;
@@ -16,7 +16,7 @@ pub(super) const PROFILE: Profile = Profile {
         rounds_tokens_to: 1000,
         ..Counting::UNKNOWN
     },
-    request_window: Window::Always(MINUTE),
-    token_window: Window::Always(MINUTE),
+    request_window: HeaderWindow::Always(MINUTE),
+    token_window: HeaderWindow::Always(MINUTE),
     ..Profile::PLAIN
 };

@@ -1,6 +1,6 @@
 //! Azure OpenAI, standard deployments.
 
-use crate::provider::profile::{KeyStyle, Profile, Window};
+use crate::provider::profile::{HeaderWindow, KeyStyle, Profile};
 use crate::provider::time::{HOUR, MINUTE};
 use crate::provider::{ChargeRule, Counting, Refill};
 use crate::types::Dialect::*;
@@ -27,8 +27,8 @@ pub(super) const PROFILE: Profile = Profile {
     },
     claude: Some(super::anthropic::PROFILE.counting),
     shared_tiers: &["priority", "fast", "flex"],
-    request_window: Window::Always(MINUTE),
-    token_window: Window::Always(MINUTE),
+    request_window: HeaderWindow::Always(MINUTE),
+    token_window: HeaderWindow::Always(MINUTE),
     reset_may_be_millis: true,
     // The text still blames the token rate limit, so only the wait gives it away.
     daily_from_hint: Some(HOUR),

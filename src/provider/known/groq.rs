@@ -1,6 +1,6 @@
 //! Groq.
 
-use crate::provider::profile::{Profile, Window};
+use crate::provider::profile::{HeaderWindow, Profile};
 use crate::provider::time::{DAY, MINUTE};
 use crate::provider::{ChargeRule, Counting};
 use crate::types::Dialect::*;
@@ -15,7 +15,7 @@ pub(super) const PROFILE: Profile = Profile {
         day_resets_in: None,
         ..Counting::UNKNOWN
     },
-    request_window: Window::Always(DAY),
-    token_window: Window::Always(MINUTE),
+    request_window: HeaderWindow::Always(DAY),
+    token_window: HeaderWindow::Always(MINUTE),
     ..Profile::PLAIN
 };

@@ -1,6 +1,6 @@
 //! OpenAI.
 
-use crate::provider::profile::{Profile, Window};
+use crate::provider::profile::{HeaderWindow, Profile};
 use crate::provider::time::MINUTE;
 use crate::provider::{ChargeRule, Counting};
 use crate::types::Dialect::*;
@@ -17,7 +17,7 @@ pub(super) const PROFILE: Profile = Profile {
     },
     shared_tiers: &["priority", "fast"],
     // On some accounts the request headers describe the daily bucket.
-    request_window: Window::Usually(MINUTE),
-    token_window: Window::Usually(MINUTE),
+    request_window: HeaderWindow::Usually(MINUTE),
+    token_window: HeaderWindow::Usually(MINUTE),
     ..Profile::PLAIN
 };

@@ -1,6 +1,6 @@
 //! xAI.
 
-use crate::provider::profile::{Profile, Window};
+use crate::provider::profile::{HeaderWindow, Profile};
 use crate::provider::time::MINUTE;
 use crate::types::Dialect::*;
 
@@ -9,6 +9,6 @@ pub(super) const PROFILE: Profile = Profile {
     dialects: &[Chat, Responses, Completions, Embeddings],
     otel_name: Some("x_ai"),
     hosts: &["api.x.ai"],
-    token_window: Window::Usually(MINUTE),
+    token_window: HeaderWindow::Usually(MINUTE),
     ..Profile::PLAIN
 };

@@ -14,13 +14,13 @@ const LONGEST_THROTTLE: Duration = Duration::from_secs(60);
 
 /// How soon a kind of failure starts a rest, and how far apart the probes are.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Policy {
+pub(super) struct RestPolicy {
     failures: u32,
     first_gap: Duration,
     longest_gap: Duration,
 }
 
-impl Policy {
+impl RestPolicy {
     const fn new(failures: u32, first_gap: u64, longest_gap: u64) -> Self {
         Self { failures, first_gap: Duration::from_secs(first_gap), longest_gap: Duration::from_secs(longest_gap) }
     }
@@ -85,7 +85,7 @@ impl Circuit {
     /// A throttle shows that the route is up, unless it has served nothing for longer than any minute's limit explains.
     pub(super) fn throttle(&mut self, failure: &Failure, now: Instant) -> bool {
         if self.note_unserved(now) > DEFAULT_WAIT {
-            return self.fail(failure, Policy::SERVES_NOTHING, now);
+            return self.fail(failure, RestPolicy::SERVES_NOTHING, now);
         }
         (self.failures_in_a_row, self.rest) = (0, None);
         false
@@ -100,7 +100,7 @@ impl Circuit {
     }
 
     /// Returns whether this failure started a rest.
-    pub(super) fn fail(&mut self, failure: &Failure, policy: Policy, now: Instant) -> bool {
+    pub(super) fn fail(&mut self, failure: &Failure, policy: RestPolicy, now: Instant) -> bool {
         self.note_unserved(now);
         self.failures_in_a_row = self.failures_in_a_row.saturating_add(1);
         let gap = match &self.rest {

@@ -12,7 +12,7 @@ use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use self::circuit::{Circuit, Policy};
+use self::circuit::{Circuit, RestPolicy};
 use self::hanging::OpenAttempts;
 use crate::types::snapshot::RestingSnapshot;
 use crate::types::{Failure, FailureClass, lock};
@@ -147,7 +147,7 @@ impl Health {
         is_hanging
             && self.announce(lock(&self.circuit).fail(
                 &Failure::new(FailureClass::Timeout),
-                Policy::SERVES_NOTHING,
+                RestPolicy::SERVES_NOTHING,
                 now,
             ))
     }
@@ -166,7 +166,7 @@ impl Health {
         lock(&self.open).failed();
         let mut whole = lock(&self.whole.circuit);
         if !was_answered && (failure.class == FailureClass::Transport || whole.rest().is_some()) {
-            return self.announce(whole.fail(failure, Policy::OUTAGE, now));
+            return self.announce(whole.fail(failure, RestPolicy::OUTAGE, now));
         }
         if was_answered {
             whole.succeed();
@@ -175,10 +175,12 @@ impl Health {
         let is_barred =
             circuit.rejections >= REJECTIONS_IN_A_ROW && circuit.rest().is_some_and(|(cause, _)| cause == BARRED);
         circuit.rejections = circuit.rejections.saturating_add(u32::from(is_a_rejection(failure)));
-        match Policy::after(failure, circuit.was_serving).filter(|_| !self.ignored.contains(&failure.class)) {
+        match RestPolicy::after(failure, circuit.was_serving).filter(|_| !self.ignored.contains(&failure.class)) {
             Some(policy) => self.announce(circuit.fail(failure, policy, now)),
             None if failure.class.is_throttle() => self.announce(circuit.throttle(failure, now)),
-            None if is_barred && is_a_rejection(failure) => circuit.fail(&Failure::new(BARRED), Policy::BARRED, now),
+            None if is_barred && is_a_rejection(failure) => {
+                circuit.fail(&Failure::new(BARRED), RestPolicy::BARRED, now)
+            }
             None => {
                 circuit.succeed();
                 false
@@ -197,7 +199,7 @@ impl Health {
     pub(crate) fn barred(&self, now: Instant) -> bool {
         let mut circuit = lock(&self.circuit);
         let is_new = circuit.rest().is_none() && circuit.rejections >= REJECTIONS_IN_A_ROW;
-        is_new && self.announce(circuit.fail(&Failure::new(BARRED), Policy::BARRED, now))
+        is_new && self.announce(circuit.fail(&Failure::new(BARRED), RestPolicy::BARRED, now))
     }
 
     /// A request that it rejected was rejected elsewhere too.
@@ -210,7 +212,11 @@ impl Health {
 
     /// The route's source gave no credentials.
     pub(crate) fn lacks_credentials(&self, now: Instant) {
-        self.announce(lock(&self.whole.circuit).fail(&Failure::new(FailureClass::Auth), Policy::NO_CREDENTIALS, now));
+        self.announce(lock(&self.whole.circuit).fail(
+            &Failure::new(FailureClass::Auth),
+            RestPolicy::NO_CREDENTIALS,
+            now,
+        ));
     }
 
     fn announce(&self, rest_started: bool) -> bool {

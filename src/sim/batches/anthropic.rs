@@ -6,19 +6,19 @@ use bytes::Bytes;
 use http::header::HOST;
 use serde_json::{Value, json};
 
-use super::job::{Ending, Job, LineResult};
-use super::{Answer, NO_SUCH_OBJECT, Visit, segments, timestamp};
+use super::job::{JobEnding, LineResult, SimJob};
+use super::{BatchAnswer, BatchRequest, NO_SUCH_OBJECT, segments, timestamp};
 use crate::sim::Fault;
-use crate::sim::request::{Call, Unreadable};
+use crate::sim::request::{SimCall, UnreadRequest};
 
-pub(super) fn answer(visit: &mut Visit<'_>, body: &[u8]) -> Result<Answer, Unreadable> {
+pub(super) fn answer(visit: &mut BatchRequest<'_>, body: &[u8]) -> Result<BatchAnswer, UnreadRequest> {
     let at = match (visit.head.method.as_str(), &segments(visit.head)[..]) {
         ("POST", ["batches"]) => create(visit, body)?,
-        ("GET", ["batches"]) => return visit.page("after_id", |job| describe(visit, job)).map(Answer::Json),
+        ("GET", ["batches"]) => return visit.page("after_id", |job| describe(visit, job)).map(BatchAnswer::Json),
         ("GET", ["batches", id]) => visit.position(id)?,
         ("GET", ["batches", id, "results"]) => {
             let job = &visit.state.store.jobs[visit.position(id)?];
-            return job.ending.map(|_| Answer::Lines(job.results.clone())).ok_or(NO_SUCH_OBJECT);
+            return job.ending.map(|_| BatchAnswer::Lines(job.results.clone())).ok_or(NO_SUCH_OBJECT);
         }
         ("POST", ["batches", id, "cancel"]) => {
             let at = visit.position(id)?;
@@ -27,11 +27,11 @@ pub(super) fn answer(visit: &mut Visit<'_>, body: &[u8]) -> Result<Answer, Unrea
         }
         _ => return Err(NO_SUCH_OBJECT),
     };
-    Ok(Answer::Json(describe(visit, &visit.state.store.jobs[at])))
+    Ok(BatchAnswer::Json(describe(visit, &visit.state.store.jobs[at])))
 }
 
 /// Only the ids are checked now. A request that is invalid shows in the results.
-fn create(visit: &mut Visit<'_>, body: &[u8]) -> Result<usize, Unreadable> {
+fn create(visit: &mut BatchRequest<'_>, body: &[u8]) -> Result<usize, UnreadRequest> {
     let order: Value = serde_json::from_slice(body).unwrap_or_default();
     let requests = order["requests"].as_array().filter(|requests| (1..=100_000).contains(&requests.len()));
     let (mut ids, mut lines) = (HashSet::new(), Vec::new());
@@ -39,18 +39,18 @@ fn create(visit: &mut Visit<'_>, body: &[u8]) -> Result<usize, Unreadable> {
         let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
         let id = request["custom_id"].as_str().filter(|id| (1..=64).contains(&id.len()) && id.bytes().all(is_allowed));
         let id = id.filter(|id| ids.insert(*id)).ok_or((Fault::InvalidRequest, "custom_id: invalid or repeated"))?;
-        lines.push((id.to_owned(), Call::in_batch("/v1/messages", &request["params"])));
+        lines.push((id.to_owned(), SimCall::in_batch("/v1/messages", &request["params"])));
     }
     let (at, size) = (visit.state.store.jobs.len(), lines.len() as u64);
     if !visit.has_room(size) {
         return Err((Fault::RateUnknown, ""));
     }
     let id = format!("msgbatch_sim{}", at + 1);
-    visit.state.store.jobs.push(Job { id, lines, size, created: visit.now, ..Job::default() });
+    visit.state.store.jobs.push(SimJob { id, lines, size, created: visit.now, ..SimJob::default() });
     Ok(at)
 }
 
-fn describe(visit: &Visit<'_>, job: &Job) -> Value {
+fn describe(visit: &BatchRequest<'_>, job: &SimJob) -> Value {
     let (account, uri) = (visit.account, &visit.head.uri);
     let time =
         |time: f64| jiff::Timestamp::from_second(timestamp(account, time) as i64).unwrap_or_default().to_string();
@@ -69,12 +69,12 @@ fn describe(visit: &Visit<'_>, job: &Job) -> Value {
         "results_url": job.ending.map(|_| format!("{origin}/v1/messages/batches/{}/results", job.id)),
         "request_counts": {
             "processing": left_if(None), "succeeded": job.served, "errored": job.failed,
-            "canceled": left_if(Some(Ending::Cancelled)), "expired": left_if(Some(Ending::Expired)),
+            "canceled": left_if(Some(JobEnding::Cancelled)), "expired": left_if(Some(JobEnding::Expired)),
         },
     })
 }
 
-pub(super) fn results(ending: Ending, results: Vec<(String, LineResult)>) -> Bytes {
+pub(super) fn results(ending: JobEnding, results: Vec<(String, LineResult)>) -> Bytes {
     let line = |(id, result): (String, LineResult)| {
         let result = match result {
             Some((200, mut message)) => {
@@ -82,7 +82,7 @@ pub(super) fn results(ending: Ending, results: Vec<(String, LineResult)>) -> Byt
                 json!({"type": "succeeded", "message": message})
             }
             Some((_, error)) => json!({"type": "errored", "error": error}),
-            None => json!({"type": if ending == Ending::Expired { "expired" } else { "canceled" }}),
+            None => json!({"type": if ending == JobEnding::Expired { "expired" } else { "canceled" }}),
         };
         format!("{}\n", json!({"custom_id": id, "result": result}))
     };

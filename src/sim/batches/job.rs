@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::{anthropic, error, openai, timestamp};
 use crate::sim::account::{Account, AccountState};
 use crate::sim::reply::Reply;
-use crate::sim::request::{Call, Unreadable};
+use crate::sim::request::{SimCall, UnreadRequest};
 use crate::sim::vendor::Input;
 use crate::sim::{Fault, Vendor};
 
@@ -14,18 +14,18 @@ use crate::sim::{Fault, Vendor};
 const PAPERWORK: f64 = 0.01;
 
 #[derive(Debug, Default)]
-pub(super) struct Job {
+pub(super) struct SimJob {
     pub(super) id: String,
     /// The request that created it, for OpenAI. `None` for Anthropic.
     pub(super) order: Option<Value>,
-    pub(super) lines: Vec<(String, Result<Call, Unreadable>)>,
+    pub(super) lines: Vec<(String, Result<SimCall, UnreadRequest>)>,
     /// What it takes of the queue.
     pub(super) size: u64,
     /// Why it will fail validation.
     pub(super) errors: Vec<Value>,
     pub(super) created: f64,
     pub(super) cancelled: Option<f64>,
-    pub(super) ending: Option<Ending>,
+    pub(super) ending: Option<JobEnding>,
     pub(super) served: usize,
     pub(super) failed: usize,
     /// OpenAI's output file and error file.
@@ -35,7 +35,7 @@ pub(super) struct Job {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Ending {
+pub(super) enum JobEnding {
     Completed,
     Failed,
     Expired,
@@ -45,29 +45,29 @@ pub(super) enum Ending {
 /// A line's status and body, unless the job ended before its turn.
 pub(super) type LineResult = Option<(u16, Value)>;
 
-impl Job {
+impl SimJob {
     pub(super) fn is_validating(&self, account: &Account, now: f64) -> bool {
         now <= self.created + PAPERWORK * account.settings.batch_time
     }
 
     /// When it stops working, and why.
-    pub(super) fn stop(&self, account: &Account) -> (f64, Ending) {
+    pub(super) fn stop(&self, account: &Account) -> (f64, JobEnding) {
         let settings = &account.settings;
         if !self.errors.is_empty() {
-            return (self.created, Ending::Failed);
+            return (self.created, JobEnding::Failed);
         }
         let expiry =
-            (settings.vendor != Vendor::Azure).then_some((self.created + settings.batch_expiry, Ending::Expired));
-        let early = expiry.into_iter().chain(self.cancelled.map(|at| (at, Ending::Cancelled)));
-        let completion = (self.created + settings.batch_time, Ending::Completed);
+            (settings.vendor != Vendor::Azure).then_some((self.created + settings.batch_expiry, JobEnding::Expired));
+        let early = expiry.into_iter().chain(self.cancelled.map(|at| (at, JobEnding::Cancelled)));
+        let completion = (self.created + settings.batch_time, JobEnding::Completed);
         early.fold(completion, |first, other| if other.0 < first.0 { other } else { first })
     }
 
     /// How many lines have had their turn. They are spread evenly over the job's time.
     pub(super) fn done_by(&self, account: &Account, time: f64) -> usize {
         match self.stop(account) {
-            (_, Ending::Failed) => 0,
-            (end, Ending::Completed) if end <= time => self.lines.len(),
+            (_, JobEnding::Failed) => 0,
+            (end, JobEnding::Completed) if end <= time => self.lines.len(),
             (end, _) => {
                 (self.lines.len() as f64 * (time.min(end) - self.created) / account.settings.batch_time + 1e-9) as usize
             }
@@ -76,12 +76,12 @@ impl Job {
 
     pub(super) fn advance(&mut self, account: &Account, state: &mut AccountState, now: f64) {
         let (stop, ending) = self.stop(account);
-        let delay = if matches!(ending, Ending::Failed | Ending::Cancelled) { PAPERWORK } else { 0.0 };
+        let delay = if matches!(ending, JobEnding::Failed | JobEnding::Cancelled) { PAPERWORK } else { 0.0 };
         if self.ending.is_some() || now < stop + delay * account.settings.batch_time {
             return;
         }
         self.ending = Some(ending);
-        if ending == Ending::Failed {
+        if ending == JobEnding::Failed {
             return;
         }
         let done = self.done_by(account, stop);
@@ -99,7 +99,7 @@ impl Job {
 }
 
 /// Batches have a quota of their own, so a line meets the account's faults and none of its limits.
-fn run(account: &Account, state: &mut AccountState, call: &Result<Call, Unreadable>, now: f64) -> (u16, Value) {
+fn run(account: &Account, state: &mut AccountState, call: &Result<SimCall, UnreadRequest>, now: f64) -> (u16, Value) {
     let settings = &account.settings;
     let fault = state.schedule.next(now, &settings.fault_rates, state.rng.f64()).filter(|fault| !fault.is_of_flex());
     let (why, model) = match (call, fault) {

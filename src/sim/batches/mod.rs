@@ -15,23 +15,23 @@ use http::request::Parts;
 use http::{HeaderMap, Response};
 use serde_json::Value;
 
-use self::job::Job;
+use self::job::SimJob;
 use super::account::{Account, AccountState};
 use super::meter::{Denial, Origin};
 use super::reply::{errors, headers};
-use super::request::{Api, Unreadable};
+use super::request::{Api, UnreadRequest};
 use super::{Fault, SimBody};
 
 pub(super) const MAX_UPLOAD: usize = 256 << 20;
 
-const NO_SUCH_OBJECT: Unreadable = (Fault::NotFound, "No such file or batch.");
+const NO_SUCH_OBJECT: UnreadRequest = (Fault::NotFound, "No such file or batch.");
 
 #[derive(Debug, Default)]
-pub(super) struct Store {
+pub(super) struct BatchStore {
     files: BTreeMap<String, File>,
     files_made: u64,
     /// The oldest first.
-    jobs: Vec<Job>,
+    jobs: Vec<SimJob>,
 }
 
 #[derive(Debug)]
@@ -42,13 +42,13 @@ struct File {
     content: Bytes,
 }
 
-enum Answer {
+enum BatchAnswer {
     Json(Value),
     Lines(Bytes),
 }
 
 /// A request for files or batches, with the account as it stands.
-struct Visit<'a> {
+struct BatchRequest<'a> {
     account: &'a Account,
     state: &'a mut AccountState,
     now: f64,
@@ -61,17 +61,17 @@ pub(super) fn segments(head: &Parts) -> Vec<&str> {
     all.skip_while(|segment| !["files", "batches"].contains(segment)).collect()
 }
 
-pub(super) fn respond(account: &Account, head: &Parts, body: Result<Bytes, Unreadable>) -> Response<SimBody> {
+pub(super) fn respond(account: &Account, head: &Parts, body: Result<Bytes, UnreadRequest>) -> Response<SimBody> {
     let (mut state, now) = account.lock();
     advance(account, &mut state, now);
-    let mut visit = Visit { account, state: &mut state, now, head };
+    let mut visit = BatchRequest { account, state: &mut state, now, head };
     let answer = body.and_then(|body| match head.uri.path().contains("/messages/batches") {
         true => anthropic::answer(&mut visit, &body),
         false => openai::answer(&mut visit, &body),
     });
     let (content_type, body) = match answer {
-        Ok(Answer::Json(json)) => ("application/json", json.to_string().into()),
-        Ok(Answer::Lines(lines)) => ("application/octet-stream", lines),
+        Ok(BatchAnswer::Json(json)) => ("application/json", json.to_string().into()),
+        Ok(BatchAnswer::Lines(lines)) => ("application/octet-stream", lines),
         Err(why) => return error(account, why, ""),
     };
     headers::finish(200, content_type, HeaderMap::new(), account.wall_clock(), SimBody::whole(body))
@@ -86,7 +86,7 @@ pub(super) fn advance(account: &Account, state: &mut AccountState, now: f64) {
     state.report.uploads_kept = state.store.files.values().filter(|file| file.purpose != "batch_output").count() as u64;
 }
 
-fn error(account: &Account, (fault, why): Unreadable, model: &str) -> Response<SimBody> {
+fn error(account: &Account, (fault, why): UnreadRequest, model: &str) -> Response<SimBody> {
     let origin = if why.is_empty() { Origin::Ordinary } else { Origin::Unreadable(why) };
     let denial = Denial { origin, ..Denial::bare(fault) };
     errors::response(&account.settings, &denial, Api::Messages, model, HeaderMap::new(), account.wall_clock()).0
@@ -97,7 +97,7 @@ fn timestamp(account: &Account, time: f64) -> u64 {
     account.started_on.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs().saturating_add(time as u64)
 }
 
-impl Store {
+impl BatchStore {
     fn add_file(&mut self, file: File) -> String {
         self.files_made += 1;
         let id = format!("file-sim{}", self.files_made);
@@ -106,8 +106,8 @@ impl Store {
     }
 }
 
-impl Visit<'_> {
-    fn position(&self, id: &str) -> Result<usize, Unreadable> {
+impl BatchRequest<'_> {
+    fn position(&self, id: &str) -> Result<usize, UnreadRequest> {
         self.state.store.jobs.iter().position(|job| job.id == id).ok_or(NO_SUCH_OBJECT)
     }
 
@@ -116,11 +116,11 @@ impl Visit<'_> {
     }
 
     /// One page of the jobs, the newest first. `cursor` is the parameter that names the last job of the page before.
-    fn page(&self, cursor: &str, describe: impl Fn(&Job) -> Value) -> Result<Value, Unreadable> {
+    fn page(&self, cursor: &str, describe: impl Fn(&SimJob) -> Value) -> Result<Value, UnreadRequest> {
         let jobs = &self.state.store.jobs;
         let end = self.parameter(cursor).map_or(Ok(jobs.len()), |id| self.position(id))?;
         let limit = self.parameter("limit").and_then(|limit| limit.parse().ok()).unwrap_or(20);
-        let page: Vec<&Job> = jobs.iter().take(end).rev().take(limit).collect();
+        let page: Vec<&SimJob> = jobs.iter().take(end).rev().take(limit).collect();
         let [first, last] = [page.first(), page.last()].map(|job| job.map(|job| &job.id));
         let data: Vec<Value> = page.iter().map(|job| describe(job)).collect();
         Ok(

@@ -5,18 +5,18 @@ use std::collections::HashSet;
 use bytes::Bytes;
 use serde_json::{Value, json};
 
-use super::job::{Ending, Job, LineResult};
-use super::{Answer, File, NO_SUCH_OBJECT, Visit, multipart, segments, timestamp};
+use super::job::{JobEnding, LineResult, SimJob};
+use super::{BatchAnswer, BatchRequest, File, NO_SUCH_OBJECT, multipart, segments, timestamp};
 use crate::sim::account::{Account, AccountState};
 use crate::sim::reply::errors::thousands;
-use crate::sim::request::{Call, Unreadable};
+use crate::sim::request::{SimCall, UnreadRequest};
 use crate::sim::{Fault, Vendor};
 
 const MAX_FILE: usize = 200_000_000;
 
-pub(super) fn answer(visit: &mut Visit<'_>, body: &Bytes) -> Result<Answer, Unreadable> {
+pub(super) fn answer(visit: &mut BatchRequest<'_>, body: &Bytes) -> Result<BatchAnswer, UnreadRequest> {
     let (account, now, files) = (visit.account, visit.now, &mut visit.state.store.files);
-    Ok(Answer::Json(match (visit.head.method.as_str(), &segments(visit.head)[..]) {
+    Ok(BatchAnswer::Json(match (visit.head.method.as_str(), &segments(visit.head)[..]) {
         ("POST", ["files"]) => upload(visit, body)?,
         ("GET", ["files"]) => {
             let data: Vec<Value> = files.iter().map(|(id, file)| describe_file(id, file)).collect();
@@ -24,7 +24,7 @@ pub(super) fn answer(visit: &mut Visit<'_>, body: &Bytes) -> Result<Answer, Unre
         }
         ("GET", ["files", id]) => describe_file(id, files.get(*id).ok_or(NO_SUCH_OBJECT)?),
         ("GET", ["files", id, "content"]) => {
-            return Ok(Answer::Lines(files.get(*id).ok_or(NO_SUCH_OBJECT)?.content.clone()));
+            return Ok(BatchAnswer::Lines(files.get(*id).ok_or(NO_SUCH_OBJECT)?.content.clone()));
         }
         ("DELETE", ["files", id]) => {
             files.remove(*id).ok_or(NO_SUCH_OBJECT)?;
@@ -36,7 +36,7 @@ pub(super) fn answer(visit: &mut Visit<'_>, body: &Bytes) -> Result<Answer, Unre
         ("POST", ["batches", id, "cancel"]) => {
             let at = visit.position(id)?;
             let job = &mut visit.state.store.jobs[at];
-            if job.ending.is_some_and(|ending| ending != Ending::Cancelled) {
+            if job.ending.is_some_and(|ending| ending != JobEnding::Cancelled) {
                 return Err((Fault::InvalidRequest, "A batch that has ended cannot be cancelled."));
             }
             job.cancelled.get_or_insert(now);
@@ -46,7 +46,7 @@ pub(super) fn answer(visit: &mut Visit<'_>, body: &Bytes) -> Result<Answer, Unre
     }))
 }
 
-fn upload(visit: &mut Visit<'_>, body: &Bytes) -> Result<Value, Unreadable> {
+fn upload(visit: &mut BatchRequest<'_>, body: &Bytes) -> Result<Value, UnreadRequest> {
     let field = |name| multipart::field(visit.head, body, name);
     let ((name, content), (_, purpose)) =
         field("file").zip(field("purpose")).ok_or((Fault::InvalidRequest, "The form needs a file and a purpose."))?;
@@ -66,7 +66,7 @@ fn describe_file(id: &str, file: &File) -> Value {
     })
 }
 
-fn create(visit: &mut Visit<'_>, body: &[u8]) -> Result<Value, Unreadable> {
+fn create(visit: &mut BatchRequest<'_>, body: &[u8]) -> Result<Value, UnreadRequest> {
     let order: Value = serde_json::from_slice(body).unwrap_or_default();
     let (Some(file), Some(endpoint), Some("24h")) =
         (order["input_file_id"].as_str(), order["endpoint"].as_str(), order["completion_window"].as_str())
@@ -74,7 +74,7 @@ fn create(visit: &mut Visit<'_>, body: &[u8]) -> Result<Value, Unreadable> {
         return Err((Fault::InvalidRequest, "A batch needs input_file_id, endpoint and a completion_window of 24h."));
     };
     let (store, settings) = (&visit.state.store, &visit.account.settings);
-    let mut job = Job { id: format!("batch_sim{}", store.jobs.len() + 1), created: visit.now, ..Job::default() };
+    let mut job = SimJob { id: format!("batch_sim{}", store.jobs.len() + 1), created: visit.now, ..SimJob::default() };
     read_lines(&mut job, &store.files.get(file).ok_or(NO_SUCH_OBJECT)?.content, endpoint);
     let size = job.lines.iter().filter_map(|(_, call)| Some(call.as_ref().ok()?.estimate)).sum();
     if job.lines.len() > if settings.vendor == Vendor::Azure { 100_000 } else { 50_000 } {
@@ -90,7 +90,7 @@ fn create(visit: &mut Visit<'_>, body: &[u8]) -> Result<Value, Unreadable> {
     Ok(described)
 }
 
-fn read_lines(job: &mut Job, content: &[u8], endpoint: &str) {
+fn read_lines(job: &mut SimJob, content: &[u8], endpoint: &str) {
     let (mut ids, mut model) = (HashSet::new(), None);
     for (number, text) in (1..).zip(content.trim_ascii_end().split(|&byte| byte == b'\n')) {
         let line: Value = serde_json::from_slice(text).unwrap_or_default();
@@ -103,7 +103,7 @@ fn read_lines(job: &mut Job, content: &[u8], endpoint: &str) {
                 "mismatched_model"
             }
             Some(id) => {
-                job.lines.push((id.to_owned(), Call::in_batch(endpoint, &line["body"])));
+                job.lines.push((id.to_owned(), SimCall::in_batch(endpoint, &line["body"])));
                 continue;
             }
         };
@@ -111,12 +111,12 @@ fn read_lines(job: &mut Job, content: &[u8], endpoint: &str) {
     }
 }
 
-fn describe(account: &Account, job: &Job, now: f64) -> Value {
+fn describe(account: &Account, job: &SimJob, now: f64) -> Value {
     let status = match job.ending {
-        Some(Ending::Completed) => "completed",
-        Some(Ending::Failed) => "failed",
-        Some(Ending::Expired) => "expired",
-        Some(Ending::Cancelled) => "cancelled",
+        Some(JobEnding::Completed) => "completed",
+        Some(JobEnding::Failed) => "failed",
+        Some(JobEnding::Expired) => "expired",
+        Some(JobEnding::Cancelled) => "cancelled",
         None if job.cancelled.is_some() => "cancelling",
         None if job.is_validating(account, now) => "validating",
         None => "in_progress",
@@ -137,11 +137,11 @@ fn describe(account: &Account, job: &Job, now: f64) -> Value {
 pub(super) fn store_results(
     account: &Account,
     state: &mut AccountState,
-    ending: Ending,
+    ending: JobEnding,
     results: Vec<(String, LineResult)>,
     now: f64,
 ) -> [Option<String>; 2] {
-    let code = if ending == Ending::Expired { "batch_expired" } else { "batch_cancelled" };
+    let code = if ending == JobEnding::Expired { "batch_expired" } else { "batch_cancelled" };
     let mut files = [String::new(), String::new()];
     for (number, (id, result)) in results.into_iter().enumerate() {
         let has_failed = !matches!(result, Some((200, _)));

@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use crate::sim::request::{Call, Prefix};
-use crate::sim::settings::Settings;
+use crate::sim::request::{Prefix, SimCall};
+use crate::sim::settings::SimSettings;
 use crate::sim::vendor::Input;
 
 const LIFETIME: f64 = 300.0;
@@ -18,7 +18,7 @@ pub(in crate::sim) struct Cache {
 }
 
 /// The prefixes of a call that the cache looks at, shortest first, with their tokens.
-fn candidates<'a>(call: &'a Call, settings: &'a Settings) -> impl DoubleEndedIterator<Item = (&'a Prefix, u64)> {
+fn candidates<'a>(call: &'a SimCall, settings: &'a SimSettings) -> impl DoubleEndedIterator<Item = (&'a Prefix, u64)> {
     let marked = call.prefixes.iter().rposition(|prefix| prefix.marked).map_or(0, |last| last + 1);
     let count = if settings.vendor.caches_unasked() { call.prefixes.len() } else { marked };
     let sized = call.prefixes[..count].iter().map(|prefix| (prefix, prefix.size.tokens(settings.bytes_per_token)));
@@ -26,7 +26,7 @@ fn candidates<'a>(call: &'a Call, settings: &'a Settings) -> impl DoubleEndedIte
 }
 
 impl Cache {
-    pub(in crate::sim) fn split(&self, call: &Call, settings: &Settings, now: f64) -> Input {
+    pub(in crate::sim) fn split(&self, call: &SimCall, settings: &SimSettings, now: f64) -> Input {
         let overhead = if call.tool_bytes > 0 { settings.vendor.tool_overhead() } else { 0 };
         let total = call.size.tokens(settings.bytes_per_token) + overhead;
         let live = |prefix: &Prefix| self.entries.get(&prefix.hash).is_some_and(|&(from, to)| from <= now && now < to);
@@ -40,7 +40,7 @@ impl Cache {
     }
 
     /// Keeps an admitted call's prefixes. New ones cannot be read until `ready`, when its response begins.
-    pub(in crate::sim) fn store(&mut self, call: &Call, settings: &Settings, now: f64, ready: f64) {
+    pub(in crate::sim) fn store(&mut self, call: &SimCall, settings: &SimSettings, now: f64, ready: f64) {
         if now - self.swept > LIFETIME / 10.0 {
             self.entries.retain(|_, &mut (_, until)| now < until);
             self.swept = now;

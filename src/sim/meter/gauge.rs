@@ -5,16 +5,16 @@ use std::collections::VecDeque;
 use super::MINUTE;
 
 #[derive(Debug)]
-pub(in crate::sim) struct Gauge {
+pub(in crate::sim) struct SimGauge {
     limit: u64,
     window: f64,
     now: f64,
     used: f64,
-    kind: Kind,
+    kind: GaugeKind,
 }
 
 #[derive(Debug)]
-enum Kind {
+enum GaugeKind {
     /// Refills continuously.
     Bucket { capacity: f64 },
     /// Restarts when a window ends. The first window was `phase` old at the start.
@@ -23,20 +23,20 @@ enum Kind {
     Sliding { charges: VecDeque<(f64, f64)> },
 }
 
-impl Gauge {
+impl SimGauge {
     pub(super) fn bucket(limit: u64, window: f64, capacity: u64) -> Self {
-        Self::new(limit, window, Kind::Bucket { capacity: capacity as f64 })
+        Self::new(limit, window, GaugeKind::Bucket { capacity: capacity as f64 })
     }
 
     pub(super) fn fixed(limit: u64, window: f64, phase: f64) -> Self {
-        Self::new(limit, window, Kind::Fixed { phase })
+        Self::new(limit, window, GaugeKind::Fixed { phase })
     }
 
     pub(super) fn sliding(limit: u64) -> Self {
-        Self::new(limit, MINUTE, Kind::Sliding { charges: VecDeque::new() })
+        Self::new(limit, MINUTE, GaugeKind::Sliding { charges: VecDeque::new() })
     }
 
-    fn new(limit: u64, window: f64, kind: Kind) -> Self {
+    fn new(limit: u64, window: f64, kind: GaugeKind) -> Self {
         Self { limit, window, now: 0.0, used: 0.0, kind }
     }
 
@@ -44,13 +44,13 @@ impl Gauge {
         let (before, window, rate) = (self.now, self.window, self.rate());
         self.now = now;
         match &mut self.kind {
-            Kind::Bucket { .. } => self.used = (self.used - (now - before) * rate).max(0.0),
-            Kind::Fixed { phase } => {
+            GaugeKind::Bucket { .. } => self.used = (self.used - (now - before) * rate).max(0.0),
+            GaugeKind::Fixed { phase } => {
                 if ((now + *phase) / window).floor() > ((before + *phase) / window).floor() {
                     self.used = 0.0;
                 }
             }
-            Kind::Sliding { charges } => {
+            GaugeKind::Sliding { charges } => {
                 let expired = charges.partition_point(|&(at, _)| at + window <= now);
                 self.used -= charges.drain(..expired).map(|(_, cost)| cost).sum::<f64>();
             }
@@ -59,14 +59,14 @@ impl Gauge {
 
     /// How long until `cost` fits, or `None` if it fits now.
     pub(super) fn wait(&self, cost: u64) -> Option<f64> {
-        let capacity = if let Kind::Bucket { capacity } = self.kind { capacity } else { self.limit as f64 };
+        let capacity = if let GaugeKind::Bucket { capacity } = self.kind { capacity } else { self.limit as f64 };
         let mut short = self.used + cost as f64 - capacity;
         // Below this it is rounding error, and a caller that waited exactly as told would be refused.
         (short > 1e-6).then(|| match &self.kind {
-            Kind::Bucket { .. } if self.limit == 0 => self.window,
-            Kind::Bucket { .. } => short / self.rate(),
-            Kind::Fixed { phase } => self.window - (self.now + phase) % self.window,
-            Kind::Sliding { charges } => {
+            GaugeKind::Bucket { .. } if self.limit == 0 => self.window,
+            GaugeKind::Bucket { .. } => short / self.rate(),
+            GaugeKind::Fixed { phase } => self.window - (self.now + phase) % self.window,
+            GaugeKind::Sliding { charges } => {
                 let enough = charges.iter().find(|(_, cost)| {
                     short -= cost;
                     short <= 0.0
@@ -78,7 +78,7 @@ impl Gauge {
 
     pub(in crate::sim) fn take(&mut self, cost: u64) {
         self.used += cost as f64;
-        if let (Kind::Sliding { charges }, 1..) = (&mut self.kind, cost) {
+        if let (GaugeKind::Sliding { charges }, 1..) = (&mut self.kind, cost) {
             charges.push_back((self.now, cost as f64));
         }
     }
@@ -109,9 +109,9 @@ impl Gauge {
     pub(in crate::sim) fn allowance(&self) -> u64 {
         let windows = |phase: f64| ((self.now + phase) / self.window).floor() + 1.0;
         (match self.kind {
-            Kind::Bucket { capacity } => capacity + self.now * self.rate(),
-            Kind::Fixed { phase } => windows(phase) * self.limit as f64,
-            Kind::Sliding { .. } => windows(0.0) * self.limit as f64,
+            GaugeKind::Bucket { capacity } => capacity + self.now * self.rate(),
+            GaugeKind::Fixed { phase } => windows(phase) * self.limit as f64,
+            GaugeKind::Sliding { .. } => windows(0.0) * self.limit as f64,
         }) as u64
     }
 

@@ -4,7 +4,7 @@ use fastrand::Rng;
 
 use super::MINUTE;
 use crate::sim::chance::{LogNormal, exponential};
-use crate::sim::settings::{HiddenShare, Settings};
+use crate::sim::settings::{HiddenShare, SimSettings};
 
 /// The median call takes this much of a minute's tokens: 1,500 of 600,000.
 const CALL_SHARE: f64 = 1.0 / 400.0;
@@ -24,7 +24,7 @@ pub(super) struct Hidden {
 }
 
 impl Hidden {
-    pub(super) fn new(share: HiddenShare, settings: &Settings, rng: Rng) -> Self {
+    pub(super) fn new(share: HiddenShare, settings: &SimSettings, rng: Rng) -> Self {
         let size = LogNormal { median: settings.tpm.unwrap_or(0) as f64 * CALL_SHARE, sigma: 0.9 };
         let calls = match settings.tpm {
             Some(tpm @ 1..) => tpm as f64 / size.mean(),

@@ -8,11 +8,11 @@ mod ramp;
 use fastrand::Rng;
 
 pub(super) use cache::Cache;
-pub(super) use gauge::Gauge;
+pub(super) use gauge::SimGauge;
 use hidden::Hidden;
-use ramp::Ramp;
+use ramp::SimRamp;
 
-use super::settings::Settings;
+use super::settings::SimSettings;
 use super::{Fault, Vendor};
 
 pub(super) const MINUTE: f64 = 60.0;
@@ -55,14 +55,14 @@ impl Denial {
 #[derive(Debug)]
 pub(super) struct Meters {
     vendor: Vendor,
-    pub(super) requests: Option<Gauge>,
-    pub(super) tokens: Option<Gauge>,
-    pub(super) output: Option<Gauge>,
-    pub(super) daily_requests: Option<Gauge>,
-    burst: Option<Gauge>,
-    daily_tokens: Option<Gauge>,
-    reported: Option<[Gauge; 2]>,
-    ramp: Option<Ramp>,
+    pub(super) requests: Option<SimGauge>,
+    pub(super) tokens: Option<SimGauge>,
+    pub(super) output: Option<SimGauge>,
+    pub(super) daily_requests: Option<SimGauge>,
+    burst: Option<SimGauge>,
+    daily_tokens: Option<SimGauge>,
+    reported: Option<[SimGauge; 2]>,
+    ramp: Option<SimRamp>,
     hidden: Option<Hidden>,
     concurrency: Option<u64>,
     unspent: Option<u64>,
@@ -72,21 +72,21 @@ pub(super) struct Meters {
 }
 
 impl Meters {
-    pub(super) fn new(settings: &Settings, rng: &mut Rng) -> Self {
+    pub(super) fn new(settings: &SimSettings, rng: &mut Rng) -> Self {
         let (vendor, phase) = (settings.vendor, rng.f64() * MINUTE);
         let minute = |limit| match vendor {
-            Vendor::Azure => Gauge::fixed(limit, MINUTE, phase),
-            Vendor::Gemini => Gauge::sliding(limit),
-            _ => Gauge::bucket(limit, MINUTE, limit),
+            Vendor::Azure => SimGauge::fixed(limit, MINUTE, phase),
+            Vendor::Gemini => SimGauge::sliding(limit),
+            _ => SimGauge::bucket(limit, MINUTE, limit),
         };
         let day = |limit| match vendor {
-            Vendor::OpenAi => Gauge::bucket(limit, DAY, limit),
-            _ => Gauge::fixed(limit, DAY, 0.0),
+            Vendor::OpenAi => SimGauge::bucket(limit, DAY, limit),
+            _ => SimGauge::fixed(limit, DAY, 0.0),
         };
         let burst = settings.rpm.and_then(|rpm| match (settings.request_burst, vendor) {
-            (Some(burst), _) => Some(Gauge::bucket(rpm, MINUTE, burst)),
-            (None, Vendor::Azure) if rpm >= 600 => Some(Gauge::fixed(rpm / 60, 1.0, phase)),
-            (None, Vendor::Azure) => Some(Gauge::fixed(rpm.div_ceil(6), 10.0, phase)),
+            (Some(burst), _) => Some(SimGauge::bucket(rpm, MINUTE, burst)),
+            (None, Vendor::Azure) if rpm >= 600 => Some(SimGauge::fixed(rpm / 60, 1.0, phase)),
+            (None, Vendor::Azure) => Some(SimGauge::fixed(rpm.div_ceil(6), 10.0, phase)),
             (None, _) => None,
         });
         let hidden_rng = rng.fork();
@@ -99,8 +99,8 @@ impl Meters {
             burst,
             daily_tokens: settings.daily_tokens.map(day),
             reported: (settings.usage_limit)
-                .map(|usage| [usage.prompt, usage.completion].map(|limit| Gauge::fixed(limit, usage.window, 0.0))),
-            ramp: settings.acceleration.map(|step| Ramp::new(vendor, step)),
+                .map(|usage| [usage.prompt, usage.completion].map(|limit| SimGauge::fixed(limit, usage.window, 0.0))),
+            ramp: settings.acceleration.map(|step| SimRamp::new(vendor, step)),
             hidden: settings.hidden.map(|share| Hidden::new(share, settings, hidden_rng)),
             concurrency: settings.concurrency,
             unspent: settings.spend_cap,
@@ -161,7 +161,7 @@ impl Meters {
             (Fault::RateTokens, &self.tokens, charge),
             (Fault::RateOutputTokens, &self.output, 1),
         ];
-        let full = |(fault, gauge, cost): (Fault, &Option<Gauge>, u64)| {
+        let full = |(fault, gauge, cost): (Fault, &Option<SimGauge>, u64)| {
             Some(self.describe(fault, charge, gauge.as_ref()?.wait(cost)?))
         };
         let reported = || self.reported.iter().flatten().find_map(|gauge| gauge.wait(1));

@@ -6,7 +6,7 @@ use crate::sim::Vendor;
 const HISTORY: usize = 31;
 
 #[derive(Debug)]
-pub(super) struct Ramp {
+pub(super) struct SimRamp {
     vendor: Vendor,
     step: u64,
     now: f64,
@@ -14,7 +14,7 @@ pub(super) struct Ramp {
     minutes: [u64; HISTORY],
 }
 
-impl Ramp {
+impl SimRamp {
     pub(super) fn new(vendor: Vendor, step: u64) -> Self {
         Self { vendor, step, now: 0.0, minutes: [0; HISTORY] }
     }

@@ -10,12 +10,12 @@ use crate::sim::Fault::*;
 use crate::sim::account::seconds;
 use crate::sim::meter::{Denial, Figures, Origin};
 use crate::sim::request::Api;
-use crate::sim::settings::Settings;
+use crate::sim::settings::SimSettings;
 use crate::sim::{SimBody, Vendor};
 
 /// The error response, and the wait that it asks for.
 pub(in crate::sim) fn response(
-    settings: &Settings,
+    settings: &SimSettings,
     denial: &Denial,
     api: Api,
     model: &str,

@@ -6,7 +6,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 
 use crate::sim::account::seconds;
-use crate::sim::meter::{Gauge, Meters};
+use crate::sim::meter::{Meters, SimGauge};
 use crate::sim::vendor::Input;
 use crate::sim::{SimBody, Vendor};
 
@@ -44,7 +44,7 @@ pub(in crate::sim) fn on_arrival(vendor: Vendor, meters: &Meters, id: u64, now: 
     headers
 }
 
-fn openai(headers: &mut HeaderMap, vendor: Vendor, kind: &str, gauge: &Gauge) {
+fn openai(headers: &mut HeaderMap, vendor: Vendor, kind: &str, gauge: &SimGauge) {
     set(headers, &format!("x-ratelimit-limit-{kind}"), gauge.limit());
     set(headers, &format!("x-ratelimit-remaining-{kind}"), gauge.remaining());
     let reset = format!("x-ratelimit-reset-{kind}");
@@ -58,15 +58,15 @@ fn openai(headers: &mut HeaderMap, vendor: Vendor, kind: &str, gauge: &Gauge) {
 }
 
 /// States the sum of `gauges`, if they are all set.
-fn anthropic(headers: &mut HeaderMap, kind: &str, gauges: &[Option<&Gauge>], now: SystemTime) {
+fn anthropic(headers: &mut HeaderMap, kind: &str, gauges: &[Option<&SimGauge>], now: SystemTime) {
     let Some(gauges) = gauges.iter().copied().collect::<Option<Vec<_>>>() else { return };
-    let sum = |read: fn(&Gauge) -> u64| gauges.iter().copied().map(read).fold(0, u64::saturating_add);
+    let sum = |read: fn(&SimGauge) -> u64| gauges.iter().copied().map(read).fold(0, u64::saturating_add);
     let unit = if kind == "requests" { 1 } else { 1000 };
     let full = now + seconds(gauges.iter().map(|gauge| gauge.refill_time()).fold(0.0, f64::max));
     let full = full.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() as i64;
     let name = |field: &str| format!("anthropic-ratelimit-{kind}-{field}");
-    set(headers, &name("limit"), sum(Gauge::limit));
-    set(headers, &name("remaining"), sum(Gauge::remaining).saturating_add(unit / 2) / unit * unit);
+    set(headers, &name("limit"), sum(SimGauge::limit));
+    set(headers, &name("remaining"), sum(SimGauge::remaining).saturating_add(unit / 2) / unit * unit);
     set(headers, &name("reset"), jiff::Timestamp::from_second(full).unwrap_or_default());
 }
 

@@ -12,7 +12,7 @@ use std::ops::Range;
 
 use serde_json::Value;
 
-use super::request::{Api, Call};
+use super::request::{Api, SimCall};
 use super::scripted::{ScriptedReply, ToolCall};
 use super::vendor::Input;
 
@@ -20,7 +20,7 @@ use super::vendor::Input;
 const WORDS: [&str; 8] = ["the ", "sky ", "was ", "red ", "and ", "our ", "sea ", "ran "];
 
 pub(super) struct Reply<'a> {
-    pub(super) call: &'a Call,
+    pub(super) call: &'a SimCall,
     pub(super) id: u64,
     pub(super) created: u64,
     pub(super) input: Input,

@@ -1,6 +1,6 @@
 //! A call arrives for a group.
 
-use super::{Candidate, GroupCall, Phase};
+use super::{Candidate, GroupCall, GroupPhase};
 use crate::admit::cost::{AdmissionRequest, GroupAdmissionRequest};
 use crate::admit::engine::arrive::place_of;
 use crate::admit::engine::check::{Judge, Priced};
@@ -93,7 +93,7 @@ impl Engine {
             may_visit,
             may_visit_early: true,
             chosen: first,
-            phase: Phase::Choosing,
+            phase: GroupPhase::Choosing,
         }));
         let call = QueuedCall {
             patient_until: now + ask.max_wait.as_secs_f64(),

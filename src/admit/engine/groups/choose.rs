@@ -1,6 +1,6 @@
 //! The head of a group's line chooses a member.
 
-use super::{Candidate, Phase};
+use super::{Candidate, GroupPhase};
 use crate::admit::engine::check::{Hindrance, Judge, Priced};
 use crate::admit::engine::spending::ends_at_reset;
 use crate::admit::engine::{Engine, QueuedCall, Task};
@@ -53,7 +53,7 @@ impl Engine {
             return false;
         };
         let (out_of_time, may_visit) = (*patient_until <= now, group.may_visit);
-        let phase = if group.phase == Phase::Reserving { Phase::Reserving } else { Phase::Inquiring };
+        let phase = if group.phase == GroupPhase::Reserving { GroupPhase::Reserving } else { GroupPhase::Inquiring };
         let pool_at = |at: &usize| group.candidates[*at].pool;
         let (resting, awake): (Vec<_>, Vec<_>) =
             (0..group.candidates.len()).partition(|at| self.is_resting(now, pool_at(at)));
@@ -79,7 +79,7 @@ impl Engine {
             None => return false,
             Some((_, MemberOffer::Never(refusal))) => self.refuse(now, id, refusal),
             Some((at, MemberOffer::Reservation(priced, _))) if !out_of_time => {
-                return self.go(now, id, (at, Phase::Reserving), priced);
+                return self.go(now, id, (at, GroupPhase::Reserving), priced);
             }
             Some((_, MemberOffer::Nested(nested, block))) => self.step_aside(now, id, nested, block),
             Some((_, offer)) => {
@@ -129,7 +129,7 @@ impl Engine {
         })
     }
 
-    fn go(&mut self, now: Secs, id: WaiterId, (at, phase): (usize, Phase), priced: Priced) -> bool {
+    fn go(&mut self, now: Secs, id: WaiterId, (at, phase): (usize, GroupPhase), priced: Priced) -> bool {
         if let Some(call) = self.queue.call_mut(id) {
             call.assign(at, phase);
             let pool = call.pool;

@@ -32,11 +32,11 @@ pub(super) struct GroupCall {
     may_visit_early: bool,
     /// The position in the caller's list of the member that the call is to be sent to.
     pub(super) chosen: usize,
-    phase: Phase,
+    phase: GroupPhase,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Phase {
+enum GroupPhase {
     Choosing,
     /// In the own line of the member that has its prompt.
     Visiting,
@@ -48,7 +48,7 @@ enum Phase {
 
 /// The first goes first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Claim {
+enum Precedence {
     /// A group's head that has passed another tenant's older calls, or has fewer behind it than that has on visits.
     OwedByFairness,
     /// It has had its turn in the group's line.
@@ -64,19 +64,19 @@ struct Candidate {
     /// Its part of the group's capacity.
     share: f64,
     has_prompt: bool,
-    denial: Option<Denial>,
+    denial: Option<StoreDenial>,
 }
 
 /// The store has said that a member has no room.
 #[derive(Clone, Copy, Debug)]
-struct Denial {
+struct StoreDenial {
     until: Secs,
     /// `until` is when there will be room, and not only when to ask again.
     is_certain: bool,
 }
 
 impl Candidate {
-    fn denied(&self, now: Secs) -> Option<Denial> {
+    fn denied(&self, now: Secs) -> Option<StoreDenial> {
         self.denial.filter(|denial| denial.until > now)
     }
 }
@@ -84,7 +84,7 @@ impl Candidate {
 impl QueuedCall {
     /// A call on a visit is served like any other in that line.
     pub(super) fn has_a_choice(&self) -> bool {
-        self.group.as_ref().is_some_and(|group| group.phase != Phase::Visiting)
+        self.group.as_ref().is_some_and(|group| group.phase != GroupPhase::Visiting)
     }
 
     /// The part of the calls in its line that its pool is likely to take.
@@ -99,7 +99,11 @@ impl QueuedCall {
 
     /// How long the call would wait at a shared store.
     pub(super) fn patience_at_store(&self, now: Secs) -> Secs {
-        if self.group.as_ref().is_some_and(|group| group.phase == Phase::Inquiring) { now } else { self.patient_until }
+        if self.group.as_ref().is_some_and(|group| group.phase == GroupPhase::Inquiring) {
+            now
+        } else {
+            self.patient_until
+        }
     }
 
     fn waits_for(&self, now: Secs, pool: PoolId, is_resting: bool) -> bool {
@@ -108,7 +112,7 @@ impl QueuedCall {
             || self.group.iter().any(|group| group.candidates.iter().any(|c| c.pool == pool && is_usable(c)))
     }
 
-    fn assign(&mut self, candidate: usize, phase: Phase) {
+    fn assign(&mut self, candidate: usize, phase: GroupPhase) {
         let Some(group) = &mut self.group else { return };
         let Some(Candidate { ask, position, pool, .. }) = group.candidates.get(candidate) else { return };
         (self.ask, self.pool, group.chosen, group.phase) = (ask.apply_to(&self.ask), *pool, *position, phase);
@@ -130,7 +134,7 @@ impl Engine {
     }
 
     /// Orders the heads of the lines that share a pool.
-    fn rank(&self, waiter: &Waiter<QueuedCall>) -> (Reverse<Priority>, Claim, Ticket) {
+    fn rank(&self, waiter: &Waiter<QueuedCall>) -> (Reverse<Priority>, Precedence, Ticket) {
         let is_anothers = |line: LineId| {
             let oldest = self.queue.waiters(line).next().map(|(_, oldest)| oldest);
             oldest.is_some_and(|oldest| oldest.since < waiter.since && oldest.place.tenant != waiter.place.tenant)
@@ -145,9 +149,9 @@ impl Engine {
             is_anothers(waiter.line) || own_lines.any(|line| is_anothers(*line) && has_longer_backlog(*line))
         };
         let claim = match waiter.call.group.as_ref().map(|group| group.phase) {
-            Some(Phase::Visiting) => Claim::Visitor,
-            Some(_) if is_owed() => Claim::OwedByFairness,
-            _ => Claim::ByArrival,
+            Some(GroupPhase::Visiting) => Precedence::Visitor,
+            Some(_) if is_owed() => Precedence::OwedByFairness,
+            _ => Precedence::ByArrival,
         };
         (Reverse(waiter.place.priority), claim, waiter.place.ticket)
     }
@@ -164,18 +168,20 @@ impl Engine {
     pub(crate) fn note_denial(&mut self, now: Secs, id: WaiterId) -> bool {
         let block = self.queue.held_by(now, id);
         let Some(call) = self.queue.call_mut(id) else { return false };
-        let Some(group) = call.group.as_mut().filter(|group| group.phase == Phase::Inquiring) else { return false };
+        let Some(group) = call.group.as_mut().filter(|group| group.phase == GroupPhase::Inquiring) else {
+            return false;
+        };
         let wait = block.map(|block| block.wait).filter(|wait| wait.is_finite() && *wait > 0.0);
-        let denial = Denial { until: now + wait.unwrap_or(ASK_AGAIN), is_certain: wait.is_some() };
+        let denial = StoreDenial { until: now + wait.unwrap_or(ASK_AGAIN), is_certain: wait.is_some() };
         // A limit over all pools is the same at every member, so the call may as well wait for it here.
         let is_nested = block.is_some_and(|block| block.scope != Scope::Pool);
-        group.phase = if is_nested { Phase::Reserving } else { Phase::Choosing };
+        group.phase = if is_nested { GroupPhase::Reserving } else { GroupPhase::Choosing };
         group.candidates.iter_mut().filter(|c| c.pool == call.pool && !is_nested).for_each(|c| c.denial = Some(denial));
         self.queue.return_from_store(id);
         true
     }
 
-    fn phase(&self, id: WaiterId) -> Option<Phase> {
+    fn phase(&self, id: WaiterId) -> Option<GroupPhase> {
         Some(self.queue.get(id)?.call.group.as_ref()?.phase)
     }
 

@@ -1,6 +1,6 @@
 //! A call waits in the own line of the member that has its prompt, while the calls behind it use the others.
 
-use super::Phase;
+use super::GroupPhase;
 use super::choose::MemberOffer;
 use crate::admit::engine::{Engine, QueuedCall, Task};
 use crate::admit::queue::{LineId, Waiter, WaiterId, WaiterState};
@@ -36,7 +36,7 @@ impl Engine {
             return false;
         }
         self.transfer(now, id, true, |_, call| {
-            call.assign(0, Phase::Visiting);
+            call.assign(0, GroupPhase::Visiting);
             call.group.iter_mut().for_each(|group| group.may_visit = false);
             (own_line, (now + 2.0 * most).min(call.patient_until))
         });
@@ -85,12 +85,12 @@ impl Engine {
 
     /// If the waiter is on a visit, puts it back in its group's line and returns true.
     pub(in crate::admit::engine) fn end_visit(&mut self, now: Secs, id: WaiterId) -> bool {
-        let is_visiting = self.phase(id) == Some(Phase::Visiting);
+        let is_visiting = self.phase(id) == Some(GroupPhase::Visiting);
         if is_visiting {
             self.transfer(now, id, false, |engine, call| {
                 let mut pools = Vec::new();
                 if let Some(group) = &mut call.group {
-                    group.phase = Phase::Choosing;
+                    group.phase = GroupPhase::Choosing;
                     // An idle member's pool may have been evicted meanwhile.
                     group
                         .candidates

@@ -17,7 +17,7 @@ const ACCESSES_REMEMBERED: usize = 8;
 #[derive(Debug, Default)]
 pub(super) struct SpentWatch {
     /// The smallest call of the last minute, and when it came.
-    smallest_lately: Option<(CallSize, Secs)>,
+    smallest_lately: Option<(JudgedSize, Secs)>,
     accesses: Vec<u32>,
     /// Since a call was last served.
     long_refusals: Option<LongRefusals>,
@@ -27,7 +27,7 @@ pub(super) struct SpentWatch {
 #[derive(Debug)]
 struct LongRefusals {
     count: u32,
-    smallest: CallSize,
+    smallest: JudgedSize,
     access: Option<u32>,
 }
 
@@ -37,23 +37,23 @@ struct Throttles {
     /// A throttle after this begins a new run.
     lapse_at: Secs,
     calls: u32,
-    smallest: CallSize,
+    smallest: JudgedSize,
 }
 
 /// In tokens. A provider may judge the prompt alone, or with its output cap.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-struct CallSize {
+struct JudgedSize {
     with_cap: u64,
     prompt: u64,
 }
 
-fn size(ask: &AdmissionRequest) -> Option<CallSize> {
+fn size(ask: &AdmissionRequest) -> Option<JudgedSize> {
     let (prompt, cap) = (ask.input.raw, ask.facts.output_cap.unwrap_or(0));
-    ask.facts.priced.then(|| CallSize { with_cap: prompt.saturating_add(cap), prompt })
+    ask.facts.priced.then(|| JudgedSize { with_cap: prompt.saturating_add(cap), prompt })
 }
 
 /// It never holds both ways round, or two kinds of call would keep ending each other's park.
-fn is_much_smaller(size: CallSize, refused: CallSize) -> bool {
+fn is_much_smaller(size: JudgedSize, refused: JudgedSize) -> bool {
     let is_half = |tokens: u64, refused: u64| refused >= LARGE && tokens <= refused / 2;
     is_half(size.with_cap, refused.with_cap) || size < refused && is_half(size.prompt, refused.prompt)
 }
@@ -64,7 +64,7 @@ fn is_long(failure: &Failure) -> bool {
 }
 
 impl SpentWatch {
-    fn has_much_smaller_than(&self, now: Secs, refused: CallSize) -> bool {
+    fn has_much_smaller_than(&self, now: Secs, refused: JudgedSize) -> bool {
         self.smallest_lately.is_some_and(|(size, at)| now < at + MINUTE && is_much_smaller(size, refused))
     }
 }
@@ -78,7 +78,8 @@ impl PoolMeters {
     /// Drops what was learned of another key or address, or from far larger calls than this. Returns whether it did.
     pub(in crate::admit::engine) fn reconsider(&mut self, now: Secs, ask: &AdmissionRequest) -> bool {
         let (watch, size, access) = (&mut self.outage.spent, size(ask), ask.target.access);
-        let stands = |&(smallest, at): &(CallSize, Secs)| now < at + MINUTE && size.is_none_or(|size| smallest < size);
+        let stands =
+            |&(smallest, at): &(JudgedSize, Secs)| now < at + MINUTE && size.is_none_or(|size| smallest < size);
         watch.smallest_lately = watch.smallest_lately.filter(stands).or(size.map(|size| (size, now)));
 
         let new_access = access.filter(|access| !watch.accesses.contains(access));

@@ -9,7 +9,7 @@ use crate::types::{Failure, FailureClass, Reading, Usage};
 
 /// What the meters remember of a call in flight.
 #[derive(Debug)]
-pub(in crate::admit::engine) struct Sent {
+pub(in crate::admit::engine) struct MeteredCall {
     quote: Quote,
     stamp: Stamp,
     logged: meter::Sent,
@@ -25,21 +25,21 @@ pub(in crate::admit::engine) struct Sent {
 
 impl PoolMeters {
     /// Takes `quote.reserve`. The caller has checked that it fits.
-    pub(in crate::admit::engine) fn take(&mut self, stamp: Stamp, quote: Quote) -> Sent {
+    pub(in crate::admit::engine) fn take(&mut self, stamp: Stamp, quote: Quote) -> MeteredCall {
         let (held, allowed) = (quote.reserve, on_arrival(&quote));
         self.budget.take(stamp, held, held - quote.likely);
         self.allowance.take(stamp, allowed, Cost::default());
         self.spread.take(stamp.at, quote.likely);
         self.unproduced += held[Unit::Output];
         let logged = self.meter.send(stamp.at, quote.size);
-        Sent { quote, stamp, logged, answered: false, failure: None, turned_away: false, held, allowed }
+        MeteredCall { quote, stamp, logged, answered: false, failure: None, turned_away: false, held, allowed }
     }
 
     /// The response's headers have come. The call left `delay` after its admission.
     pub(in crate::admit::engine) fn answered(
         &mut self,
         now: Secs,
-        sent: &mut Sent,
+        sent: &mut MeteredCall,
         ask: &AdmissionRequest,
         delay: Secs,
         readings: &[Reading],
@@ -56,7 +56,7 @@ impl PoolMeters {
     pub(in crate::admit::engine) fn failed(
         &mut self,
         now: Secs,
-        sent: &mut Sent,
+        sent: &mut MeteredCall,
         ask: &AdmissionRequest,
         failure: &Failure,
     ) -> Cost {
@@ -70,7 +70,7 @@ impl PoolMeters {
     fn hear(
         &mut self,
         now: Secs,
-        sent: &mut Sent,
+        sent: &mut MeteredCall,
         ask: &AdmissionRequest,
         mut answer: Answer<'_>,
         by_status: bool,
@@ -97,7 +97,7 @@ impl PoolMeters {
     pub(in crate::admit::engine) fn settle(
         &mut self,
         now: Secs,
-        mut sent: Sent,
+        mut sent: MeteredCall,
         ask: &AdmissionRequest,
         usage: Option<Usage>,
         output_seen: u64,
@@ -139,30 +139,30 @@ impl PoolMeters {
     }
 
     /// The call never reached the provider.
-    pub(in crate::admit::engine) fn unsent(&mut self, now: Secs, sent: Sent) -> Cost {
+    pub(in crate::admit::engine) fn unsent(&mut self, now: Secs, sent: MeteredCall) -> Cost {
         self.meter.unsent(now, sent.logged);
         self.release(now, sent, Cost::default())
     }
 
     /// A call that was never settled gives up its slot and keeps its charge.
-    pub(in crate::admit::engine) fn expire(&mut self, now: Secs, sent: Sent) -> Cost {
+    pub(in crate::admit::engine) fn expire(&mut self, now: Secs, sent: MeteredCall) -> Cost {
         let (held, size) = (sent.held, sent.quote.size);
         self.end(now, sent, held, size)
     }
 
-    fn correct(&mut self, now: Secs, sent: &mut Sent, cost: Cost) -> Cost {
+    fn correct(&mut self, now: Secs, sent: &mut MeteredCall, cost: Cost) -> Cost {
         let change = cost - std::mem::replace(&mut sent.held, cost);
         self.budget.adjust(now, sent.stamp, change);
         self.allowance.adjust(now, sent.stamp, cost - std::mem::replace(&mut sent.allowed, cost));
         change
     }
 
-    fn end(&mut self, now: Secs, sent: Sent, cost: Cost, size: Size) -> Cost {
+    fn end(&mut self, now: Secs, sent: MeteredCall, cost: Cost, size: Size) -> Cost {
         self.meter.end(now, sent.logged, &size, sent.answered);
         self.release(now, sent, cost)
     }
 
-    fn release(&mut self, now: Secs, mut sent: Sent, cost: Cost) -> Cost {
+    fn release(&mut self, now: Secs, mut sent: MeteredCall, cost: Cost) -> Cost {
         let (change, reserve) = (self.correct(now, &mut sent, cost), sent.quote.reserve);
         self.budget.release(reserve - sent.quote.likely);
         self.allowance.release(Cost::default());

@@ -2,7 +2,7 @@
 
 use super::{Owner, Scopes, rules};
 use crate::admit::cost::{AdmissionRequest, Quote};
-use crate::admit::engine::pool_meters::Sent;
+use crate::admit::engine::pool_meters::MeteredCall;
 use crate::types::units::{Cost, ScopeId, ScopeSet, Secs, Stamp, is_long};
 use crate::types::{Refusal, RefusalReason, Scope};
 
@@ -53,7 +53,12 @@ impl Scopes {
     }
 
     /// Takes the call's cost and a slot from each scope, whether or not they fit.
-    pub(in crate::admit::engine) fn take(&mut self, now: Secs, scopes: ScopeSet, quote: Quote) -> (ChargeSite, Sent) {
+    pub(in crate::admit::engine) fn take(
+        &mut self,
+        now: Secs,
+        scopes: ScopeSet,
+        quote: Quote,
+    ) -> (ChargeSite, MeteredCall) {
         let (stamp, slack) = (self.next_stamp(now), quote.reserve - quote.likely);
         scopes.nested().for_each(|id| self.nested[id].budget.take(stamp, quote.reserve, slack));
         let pool = &mut self.pools[scopes.pool];

@@ -1,6 +1,6 @@
 //! A budget as the shared store keeps it for a whole fleet.
 
-use crate::admit::fleet::{Rule, Shape};
+use crate::admit::fleet::{Rule, RuleShape};
 use crate::admit::limits::{Budget, Counter, EnforcedLimits, SPAN, Sizing};
 use crate::types::Bound;
 use crate::types::units::{Cost, MINUTE, Period, Secs, Stamp, Unit};
@@ -12,7 +12,7 @@ impl Budget {
         for gauge in &mut self.gauges {
             let (kind, limit) = (gauge.kind, gauge.limit);
             let Sizing { capacity, rate, in_window } = plan.sizing(kind, limit);
-            let mut add = |shape: Shape, capacity: f64, part_used: f64| {
+            let mut add = |shape: RuleShape, capacity: f64, part_used: f64| {
                 let is_long = kind.period != Period::Minute;
                 let used = if is_long { 0.0 } else { (capacity * part_used).max(0.0) };
                 let (id, bound, unit) = (shape.id(kind), kind.bound(), kind.unit.number());
@@ -22,29 +22,30 @@ impl Budget {
             match &mut gauge.counter {
                 Counter::Bucket(bucket) => {
                     add(
-                        Shape::Bucket { rate, lag: bucket.lag() },
+                        RuleShape::Bucket { rate, lag: bucket.lag() },
                         capacity,
                         part_used(bucket.level(now), bucket.capacity()),
                     );
                 }
                 Counter::Window(window) => {
-                    add(Shape::Window { span: SPAN }, in_window, part_used(window.room(now), window.capacity));
+                    add(RuleShape::Window { span: SPAN }, in_window, part_used(window.room(now), window.capacity));
                 }
                 Counter::Calendar(calendar) => {
                     calendar.room(now);
-                    add(Shape::Calendar { ends: calendar.ends, day: calendar.billing_day }, capacity, 0.0);
+                    add(RuleShape::Calendar { ends: calendar.ends, day: calendar.billing_day }, capacity, 0.0);
                 }
             }
         }
         rules.extend(self.uncapped.iter_mut().map(|(kind, calendar)| {
             calendar.room(now);
-            let (shape, limit) = (Shape::Calendar { ends: calendar.ends, day: calendar.billing_day }, Rule::UNCAPPED);
+            let (shape, limit) =
+                (RuleShape::Calendar { ends: calendar.ends, day: calendar.billing_day }, Rule::UNCAPPED);
             let (id, bound, unit) = (shape.id(*kind), kind.bound(), kind.unit.number());
             Rule { id, bound, unit, limit, capacity: limit, used: 0.0, is_long: true, is_guess: false, shape }
         }));
         rules.extend(self.climb.iter().map(|climb| {
             let (rate, capacity) = (climb.bucket.rate(), climb.bucket.capacity());
-            let (shape, unit) = (Shape::Bucket { rate, lag: 0.0 }, Unit::Input.number());
+            let (shape, unit) = (RuleShape::Bucket { rate, lag: 0.0 }, Unit::Input.number());
             let (id, bound, limit) = ("ramp".into(), Bound::Ramp, rate * MINUTE);
             Rule { id, bound, unit, limit, capacity, used: 0.0, is_long: false, is_guess: false, shape }
         }));
@@ -60,11 +61,11 @@ impl Budget {
                 let capacity = if rule.is_calendar() { gauge.limit } else { rule.capacity };
                 let left = 1.0 - rule.used / capacity.max(f64::MIN_POSITIVE);
                 match (&mut gauge.counter, rule.shape) {
-                    (Counter::Bucket(bucket), Shape::Bucket { .. }) => {
+                    (Counter::Bucket(bucket), RuleShape::Bucket { .. }) => {
                         let excess = bucket.level(now) - left.max(0.0) * bucket.capacity();
                         bucket.take(now, excess.max(0.0), turn);
                     }
-                    (Counter::Window(window), Shape::Window { .. }) => {
+                    (Counter::Window(window), RuleShape::Window { .. }) => {
                         let excess = window.room(now) - left.max(0.0) * window.capacity;
                         window.take(now, excess.max(0.0));
                     }

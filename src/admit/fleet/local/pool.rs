@@ -1,7 +1,7 @@
 //! What a pool tells its siblings in other processes, and takes from them.
 
 use crate::admit::engine::PoolMeters;
-use crate::admit::fleet::{LearnedLimit, Level, Rule, Shape, SiblingSends};
+use crate::admit::fleet::{LearnedLimit, Level, Rule, RuleShape, SiblingSends};
 use crate::admit::limits::EnforcedLimits;
 use crate::meter::Known;
 use crate::types::snapshot::LimitSource;
@@ -21,7 +21,7 @@ fn inferred_rule(known: &Known) -> Option<Rule> {
         false if known.window() <= SHORT_WINDOW => (0.9 * rate, (0.1 * known.capacity).max(1.0)),
         false => return None,
     };
-    let (id, unit, shape) = ("guess".into(), known.unit.number(), Shape::Bucket { rate, lag: 0.0 });
+    let (id, unit, shape) = ("guess".into(), known.unit.number(), RuleShape::Bucket { rate, lag: 0.0 });
     let (bound, limit, used) = (Bound::Requests, rate * MINUTE, (capacity - known.room).max(0.0));
     Some(Rule { id, bound, unit, limit, capacity, used, is_long: false, is_guess: true, shape })
 }

@@ -1,7 +1,7 @@
 //! Where the queue meets a shared store: its applicants, its notices and its round trips.
 
 use crate::admit::engine::Engine;
-use crate::admit::fleet::{Fleet, Notice, Reply, Report};
+use crate::admit::fleet::{Fleet, Notice, StoreReply, StoreReport};
 use crate::admit::queue::LineId;
 use crate::types::units::{PoolId, ScopeId, Secs, duration};
 use crate::types::{Refusal, RefusalReason};
@@ -28,11 +28,11 @@ impl Engine {
     }
 
     /// Starts a round trip, which must end in [`Self::store_replied`], [`Self::store_failed`] or its abandonment.
-    pub(crate) fn report(&mut self, now: Secs, roll_call: bool) -> Option<Report> {
+    pub(crate) fn report(&mut self, now: Secs, roll_call: bool) -> Option<StoreReport> {
         self.fleet.as_mut()?.report(now, roll_call, &mut self.scopes)
     }
 
-    pub(crate) fn store_replied(&mut self, now: Secs, reply: Reply) {
+    pub(crate) fn store_replied(&mut self, now: Secs, reply: StoreReply) {
         if let Some(fleet) = &mut self.fleet {
             fleet.replied(now, reply, &mut self.scopes);
         }

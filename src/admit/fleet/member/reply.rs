@@ -2,7 +2,7 @@
 
 use super::{Asked, Fleet, Notice};
 use crate::admit::fleet::Rule;
-use crate::admit::fleet::exchange::{Reply, ScopeReply, StoreObstacle, StoreVerdict, cost};
+use crate::admit::fleet::exchange::{ScopeReply, StoreObstacle, StoreReply, StoreVerdict, cost};
 use crate::admit::fleet::{SharedScopes, SiblingSends};
 use crate::types::units::{Block, Cost, MINUTE, ScopeId, Secs, SeenBlock, Unit};
 
@@ -15,7 +15,7 @@ const RECHECK: Secs = 1.0;
 
 impl Fleet {
     /// Ends a round trip.
-    pub(crate) fn replied(&mut self, now: Secs, reply: Reply, scopes: &mut impl SharedScopes) {
+    pub(crate) fn replied(&mut self, now: Secs, reply: StoreReply, scopes: &mut impl SharedScopes) {
         let Some(batch) = self.under_way.take() else { return };
         self.rounds += 1;
         let reported: Vec<ScopeId> = batch.scopes.iter().map(|scope| scope.0).collect();

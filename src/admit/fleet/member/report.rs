@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{Asked, Fleet, SentReport};
-use crate::admit::fleet::exchange::{CallChange, Offline, Report, ScopeReport, Slots, amounts};
+use crate::admit::fleet::exchange::{CallChange, Offline, ScopeReport, Slots, StoreReport, amounts};
 use crate::admit::fleet::{Rule, SharedScopes};
 use crate::types::units::{Cost, DAY, MINUTE, ScopeId, Secs, Unit};
 
@@ -19,7 +19,7 @@ const MOST_PATIENCE: Secs = 366.0 * DAY;
 
 impl Fleet {
     /// Starts a round trip, which must end in [`Self::replied`], [`Self::failed`] or [`Self::abandon_report`].
-    pub(crate) fn report(&mut self, now: Secs, roll_call: bool, scopes: &mut impl SharedScopes) -> Option<Report> {
+    pub(crate) fn report(&mut self, now: Secs, roll_call: bool, scopes: &mut impl SharedScopes) -> Option<StoreReport> {
         if roll_call {
             self.renew_watched(now, scopes);
             self.renew_counts();
@@ -58,7 +58,7 @@ impl Fleet {
         let holds = holds.collect::<Option<Vec<_>>>()?;
         self.urgent = !self.asking.is_empty() || !self.unreported.is_empty() || self.holds.len() > holds.len();
         self.under_way = Some(SentReport { holds: holds.len(), ..batch });
-        Some(Report { holds, ..Report::new(roll_call, scopes, asks) })
+        Some(StoreReport { holds, ..StoreReport::new(roll_call, scopes, asks) })
     }
 
     fn renew_watched(&mut self, now: Secs, scopes: &impl SharedScopes) {

@@ -8,10 +8,10 @@ use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 use tower_llm_limits::{CallReport, FailureClass, Record, Refusal, ResponseExt};
 
-use super::requests::{CustomId, Format, Request};
+use super::requests::{CustomId, LineFormat, Request};
 
 #[derive(Default)]
-pub(super) struct Answer {
+pub(super) struct LineAnswer {
     /// The status and the body, if there was a response.
     response: Option<(StatusCode, Box<RawValue>)>,
     pub(super) failure: Option<Cause>,
@@ -59,7 +59,7 @@ impl fmt::Display for Cause {
     }
 }
 
-impl Answer {
+impl LineAnswer {
     pub(super) fn unanswered(error: &(dyn std::error::Error + 'static)) -> Self {
         let chain = std::iter::successors(Some(error), |error| error.source());
         let detail = chain.map(ToString::to_string).collect::<Vec<_>>().join(": ");
@@ -96,19 +96,19 @@ impl Answer {
         Ok(line)
     }
 
-    fn shape<'a>(&'a self, request: &'a Request) -> serde_json::Result<Shape<'a>> {
+    fn shape<'a>(&'a self, request: &'a Request) -> serde_json::Result<ResultShape<'a>> {
         let status = self.response.as_ref().map(|(status, _)| *status);
         let body = self.response.as_ref().map(|(_, body)| &**body);
         let failure = self.failure.as_ref();
         Ok(match &request.format {
-            Format::Bare => Shape::Bare {
+            LineFormat::Bare => ResultShape::Bare {
                 line: request.line,
                 ok: failure.is_none(),
                 status: status.map(|status| status.as_u16()),
                 response: body,
                 error: failure.map(|cause| if body.is_some() { &*cause.name } else { &*cause.detail }),
             },
-            Format::OpenAi { custom_id, .. } => Shape::OpenAi {
+            LineFormat::OpenAi { custom_id, .. } => ResultShape::OpenAi {
                 id: format!("batch_req_{:032x}", fastrand::u128(..)),
                 custom_id,
                 response: status.zip(body).map(|(status, body)| OpenAiResponse {
@@ -121,7 +121,7 @@ impl Answer {
                     .filter(|_| status.is_none_or(|status| status.is_success()))
                     .map(|cause| json!({"code": cause.name, "message": cause.detail})),
             },
-            Format::Anthropic { custom_id } => {
+            LineFormat::Anthropic { custom_id } => {
                 let result = match (failure, body) {
                     (None, message) => AnthropicResult::Succeeded { message },
                     (_, Some(body)) if has_error_object(body) => AnthropicResult::Errored { error: body.to_owned() },
@@ -131,7 +131,7 @@ impl Answer {
                         AnthropicResult::Errored { error: to_raw_value(&error)? }
                     }
                 };
-                Shape::Anthropic { custom_id, result }
+                ResultShape::Anthropic { custom_id, result }
             }
         })
     }
@@ -140,7 +140,7 @@ impl Answer {
 #[derive(Serialize)]
 struct ResultLine<'a> {
     #[serde(flatten)]
-    shape: Shape<'a>,
+    shape: ResultShape<'a>,
     request_hash: String,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     permanent: bool,
@@ -148,7 +148,7 @@ struct ResultLine<'a> {
 
 #[derive(Serialize)]
 #[serde(untagged)]
-enum Shape<'a> {
+enum ResultShape<'a> {
     Bare { line: u64, ok: bool, status: Option<u16>, response: Option<&'a RawValue>, error: Option<&'a str> },
     OpenAi { id: String, custom_id: &'a CustomId, response: Option<OpenAiResponse<'a>>, error: Option<Value> },
     Anthropic { custom_id: &'a CustomId, result: AnthropicResult<'a> },

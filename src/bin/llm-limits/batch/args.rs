@@ -24,7 +24,7 @@ The exit status is 0 when every line has been served, 1 when some have not, and 
 /// Sends a JSON Lines file of requests as fast as the quota allows, and resumes where it stopped
 #[derive(Parser)]
 #[command(after_help = EXAMPLES)]
-pub(crate) struct Args {
+pub(crate) struct BatchArgs {
     /// One request on each line
     pub(super) requests: PathBuf,
     /// Where results are appended

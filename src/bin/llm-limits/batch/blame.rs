@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use super::answer::Cause;
-use super::survey::Step;
+use super::survey::LineStep;
 
 /// This many lines in a row that fail for one cause are not blamed. They stop the run if they are its first.
 pub(super) const LONG_ROW: usize = 10;
@@ -18,25 +18,25 @@ const REJECTED_ROW: usize = 50;
 const MOST_UNDECIDED: usize = 4096;
 
 /// A line's place in the order of sending.
-pub(super) type Turn = u64;
+pub(super) type SendOrder = u64;
 /// Lines that one route serves do not show that another's account works.
 pub(super) type RouteName = Option<Arc<str>>;
 
 /// `T` is a failed line's result, which is held back until it is known whether the line failed for good.
 pub(super) struct Blame<T> {
-    sent: Turn,
-    first_new: Option<Turn>,
-    last_served: HashMap<RouteName, Turn>,
-    failed: BTreeMap<Turn, Failed<T>>,
+    sent: SendOrder,
+    first_new: Option<SendOrder>,
+    last_served: HashMap<RouteName, SendOrder>,
+    failed: BTreeMap<SendOrder, Failed<T>>,
     decided: Vec<(T, bool)>,
 }
 
 struct Failed<T> {
     cause: Cause,
     route: RouteName,
-    step: Step,
+    step: LineStep,
     /// The first line that was sent after this one had failed.
-    followed_by: Turn,
+    followed_by: SendOrder,
     undecided: Option<T>,
 }
 
@@ -49,13 +49,13 @@ impl<T> Blame<T> {
         !self.last_served.is_empty()
     }
 
-    pub(super) fn send(&mut self, step: Step) -> Turn {
-        self.first_new = self.first_new.or((step == Step::Send).then_some(self.sent));
+    pub(super) fn send(&mut self, step: LineStep) -> SendOrder {
+        self.first_new = self.first_new.or((step == LineStep::Send).then_some(self.sent));
         self.sent += 1;
         self.sent - 1
     }
 
-    pub(super) fn served(&mut self, turn: Turn, route: RouteName) {
+    pub(super) fn served(&mut self, turn: SendOrder, route: RouteName) {
         self.failed.retain(|_, failed| {
             let is_followed = failed.followed_by <= turn;
             let is_its_own = is_followed && failed.route == route;
@@ -68,8 +68,8 @@ impl<T> Blame<T> {
     /// Returns why the run should stop, if it should.
     pub(super) fn failed(
         &mut self,
-        turn: Turn,
-        step: Step,
+        turn: SendOrder,
+        step: LineStep,
         cause: Cause,
         route: RouteName,
         result: T,
@@ -79,7 +79,7 @@ impl<T> Blame<T> {
         let row = self.row_around(turn, &cause);
         let (is_long, is_first) = (row.len() >= LONG_ROW, self.first_new.is_some_and(|first| row.contains(&first)));
         // Lines that failed before must not keep the rest of the file from ever being sent.
-        let new = row.iter().filter(|turn| self.failed[turn].step == Step::Send).count();
+        let new = row.iter().filter(|turn| self.failed[turn].step == LineStep::Send).count();
         for turn in row.into_iter().filter(|other| is_long || *other == turn && !cause.is_a_rejection()) {
             let result = self.failed.get_mut(&turn).and_then(|failed| failed.undecided.take());
             self.decided.extend(result.map(|result| (result, false)));
@@ -101,8 +101,8 @@ impl<T> Blame<T> {
     }
 
     /// The lines next to `turn`, and that one, which have failed for `cause`. It looks no further than any rule needs.
-    fn row_around(&self, turn: Turn, cause: &Cause) -> Vec<Turn> {
-        let is_alike = |turn: &Turn| self.failed.get(turn).is_some_and(|failed| failed.cause == *cause);
+    fn row_around(&self, turn: SendOrder, cause: &Cause) -> Vec<SendOrder> {
+        let is_alike = |turn: &SendOrder| self.failed.get(turn).is_some_and(|failed| failed.cause == *cause);
         let before = (0..turn).rev().take_while(is_alike).take(REJECTED_ROW);
         before.chain((turn..self.sent).take_while(is_alike).take(REJECTED_ROW)).collect()
     }
@@ -136,11 +136,11 @@ mod tests {
     fn a_rejection_is_for_good_only_once_its_own_route_has_served_a_later_line() {
         for (later, is_its_own) in [("a", true), ("b", false)] {
             let mut blame = Blame::new();
-            let first = blame.send(Step::Send);
+            let first = blame.send(LineStep::Send);
             blame.served(first, Some("a".into()));
-            let rejected = blame.send(Step::Send);
-            blame.failed(rejected, Step::Send, Cause::rejection(), Some("a".into()), ());
-            let last = blame.send(Step::Send);
+            let rejected = blame.send(LineStep::Send);
+            blame.failed(rejected, LineStep::Send, Cause::rejection(), Some("a".into()), ());
+            let last = blame.send(LineStep::Send);
             blame.served(last, Some(later.into()));
             blame.finish();
             assert_eq!(Vec::from_iter(blame.decided()), [((), is_its_own)]);

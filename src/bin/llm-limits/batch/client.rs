@@ -14,12 +14,12 @@ use tower_llm_limits::{
     RefusalReason,
 };
 
-use super::answer::Answer;
-use super::endpoint::Endpoint;
+use super::answer::LineAnswer;
+use super::endpoint::BatchEndpoint;
 use super::jobs::Ledger;
 use super::requests::Request;
-use super::upstream::{self, Provider, Upstream};
-use super::{Args, Fallible};
+use super::upstream::{self, ProviderService, Upstream};
+use super::{BatchArgs, Fallible};
 use crate::config::{self, ConfigFile};
 use crate::outbound::Outbound;
 
@@ -31,7 +31,7 @@ pub(super) struct Client {
     layers: LlmLayer,
     http: Outbound,
     ledger: Option<Ledger>,
-    endpoint: Endpoint,
+    endpoint: BatchEndpoint,
     priority: Priority,
     /// A call has ended, and its body takes no more memory.
     has_room: Notify,
@@ -43,18 +43,18 @@ struct RetryKey {
 }
 
 impl Client {
-    pub(super) fn connect(args: &Args) -> Fallible<Self> {
+    pub(super) fn connect(args: &BatchArgs) -> Fallible<Self> {
         Self::new(args, None)
     }
 
     /// Sends to `stand_in` in place of the network. It leaves no trace in a ledger or in shared counts.
-    pub(super) fn rehearsing(args: &Args, stand_in: Provider) -> Fallible<Self> {
+    pub(super) fn rehearsing(args: &BatchArgs, stand_in: ProviderService) -> Fallible<Self> {
         Self::new(args, Some(stand_in))
     }
 
-    fn new(args: &Args, stand_in: Option<Provider>) -> Fallible<Self> {
+    fn new(args: &BatchArgs, stand_in: Option<ProviderService>) -> Fallible<Self> {
         let http = Outbound::new()?;
-        let endpoint = Endpoint::new(args, http.client_for(None))?;
+        let endpoint = BatchEndpoint::new(args, http.client_for(None))?;
         let (layers, ledger) = match &args.config {
             Some(path) => config::with_text(path, |text| from_file(path, text, stand_in.is_some()))?,
             None => (from_flags(args)?, None),
@@ -85,8 +85,8 @@ impl Client {
         self.ledger.as_ref()
     }
 
-    pub(super) async fn send(&self, request: &Request) -> Answer {
-        self.try_send(request).await.unwrap_or_else(|error| Answer::unanswered(&*error))
+    pub(super) async fn send(&self, request: &Request) -> LineAnswer {
+        self.try_send(request).await.unwrap_or_else(|error| LineAnswer::unanswered(&*error))
     }
 
     pub(super) fn options(&self) -> CallOptions {
@@ -101,7 +101,7 @@ impl Client {
         Ok(outgoing)
     }
 
-    async fn try_send(&self, request: &Request) -> Fallible<Answer> {
+    async fn try_send(&self, request: &Request) -> Fallible<LineAnswer> {
         let reply = loop {
             let reply = self.service.clone().oneshot(self.outgoing(request)?).await;
             let refusal = reply.as_ref().ok().and_then(|response| response.extensions().get::<Refusal>());
@@ -113,7 +113,7 @@ impl Client {
         self.has_room.notify_one();
         // The URL is left out of errors because it may hold a key.
         let (head, body) = reply.map_err(reqwest::Error::without_url)?.into_parts();
-        Ok(Answer::of(&Response::from_parts(head, body.collect().await?.to_bytes())))
+        Ok(LineAnswer::of(&Response::from_parts(head, body.collect().await?.to_bytes())))
     }
 
     pub(super) async fn flush(&self) -> std::io::Result<()> {
@@ -122,7 +122,7 @@ impl Client {
     }
 }
 
-fn from_flags(args: &Args) -> Fallible<LlmLayer> {
+fn from_flags(args: &BatchArgs) -> Fallible<LlmLayer> {
     let calls = args.direct.provider.clone().into_iter().fold(CallLayer::new(), CallLayer::provider);
     Ok(LlmLayer::builder().calls(calls).limits(args.direct.limits()).retry(ClassifiedRetryLayer::batch()).build()?)
 }

@@ -6,14 +6,14 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::time::{Instant, MissedTickBehavior, interval};
 
-use super::answer::Answer;
+use super::answer::LineAnswer;
 use super::blame::{Blame, LONG_ROW};
 use super::client::Client;
-use super::progress::Progress;
+use super::progress::BatchProgress;
 use super::requests::Request;
 use super::results::Results;
-use super::survey::Step;
-use super::{Args, Fallible, about};
+use super::survey::LineStep;
+use super::{BatchArgs, Fallible, about};
 
 /// The window opens after one success or this long. Rejections come quickly, so a mistake costs few calls.
 const CAUTIOUS_START: Duration = Duration::from_secs(2);
@@ -26,10 +26,10 @@ const TICK: Duration = Duration::from_millis(250);
 
 pub(super) async fn send_all(
     client: &Client,
-    mut pending: impl Iterator<Item = std::io::Result<(Request, Step)>>,
+    mut pending: impl Iterator<Item = std::io::Result<(Request, LineStep)>>,
     mut results: Results,
-    args: &Args,
-    progress: &mut Progress<'_>,
+    args: &BatchArgs,
+    progress: &mut BatchProgress<'_>,
     mut stop_requested: impl AsyncFnMut(),
 ) -> Fallible<()> {
     let (started, mut ticks) = (Instant::now(), interval(TICK));
@@ -44,7 +44,7 @@ pub(super) async fn send_all(
             match pending.next().transpose() {
                 Ok(Some((request, step))) => {
                     let turn = blame.send(step);
-                    new_lines_open += usize::from(step == Step::Send);
+                    new_lines_open += usize::from(step == LineStep::Send);
                     held_bytes += request.body.len();
                     calls.push(async move { (client.send(&request).await, request, step, turn) });
                 }
@@ -81,7 +81,7 @@ pub(super) async fn send_all(
             Some((answer, request, step, turn)) = calls.next() => {
                 progress.count(&request, &answer);
                 (idle_ticks, held_bytes) = (0, held_bytes - request.body.len());
-                new_lines_open -= usize::from(step == Step::Send);
+                new_lines_open -= usize::from(step == LineStep::Send);
                 let route = answer.record.route_final.clone();
                 if let Some(cause) = answer.failure.clone() {
                     let request = Request { body: Default::default(), ..request };
@@ -106,7 +106,7 @@ pub(super) async fn send_all(
     unreadable.map_or(Ok(()), |error| Err(error.into()))
 }
 
-fn write_failures(blame: &mut Blame<(Request, Answer)>, results: &mut Results, args: &Args) -> Fallible<()> {
+fn write_failures(blame: &mut Blame<(Request, LineAnswer)>, results: &mut Results, args: &BatchArgs) -> Fallible<()> {
     for ((request, mut answer), is_its_own) in blame.decided() {
         answer.is_excused = !is_its_own;
         results.append(&answer.result_line(&request)?).map_err(about(&args.results))?;

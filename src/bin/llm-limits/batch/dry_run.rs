@@ -21,10 +21,10 @@ use tower::{Layer, ServiceExt, service_fn};
 use tower_llm_limits::{Body, Bound, CallReport, Record, ResponseExt, TokenReservationLayer};
 
 use super::client::Client;
-use super::progress::{Progress, Tally};
+use super::progress::{BatchProgress, Tally};
 use super::survey::Survey;
 use super::tiers::TierCosts;
-use super::{Args, Fallible, about};
+use super::{BatchArgs, Fallible, about};
 
 const OUTPUT_WITHOUT_A_CAP: u64 = 1000;
 
@@ -41,7 +41,7 @@ pub(super) struct Estimate {
     latency: Duration,
 }
 
-pub(super) fn run(args: &Args, bar: &ProgressBar, warn: &mut dyn FnMut(String)) -> Fallible<Estimate> {
+pub(super) fn run(args: &BatchArgs, bar: &ProgressBar, warn: &mut dyn FnMut(String)) -> Fallible<Estimate> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build()?;
     runtime.block_on(async {
         let (output, latency) = (args.assume_output, args.assume_latency);
@@ -53,7 +53,7 @@ pub(super) fn run(args: &Args, bar: &ProgressBar, warn: &mut dyn FnMut(String)) 
             args.results.exists().then(|| File::open(&args.results)).transpose().map_err(about(&args.results))?;
         let Survey { mut pending, tally, .. } = Survey::take(args, results.as_ref(), warn)?;
 
-        let (started, mut progress) = (Instant::now(), Progress::start(bar, tally, warn));
+        let (started, mut progress) = (Instant::now(), BatchProgress::start(bar, tally, warn));
         let mut estimate = Estimate { latency, ..Estimate::default() };
         let calls = stream::iter(std::iter::from_fn(|| pending.next().transpose())).map(|next| async move {
             let (request, _) = next?;

@@ -5,35 +5,35 @@ use http::{HeaderMap, HeaderName, HeaderValue, Uri};
 use reqwest::Url;
 use tower_llm_limits::{Body, Credential};
 
-use super::requests::{Format, Request};
-use super::{Args, Fallible};
+use super::requests::{LineFormat, Request};
+use super::{BatchArgs, Fallible};
 
 const UNVERSIONED: [&str; 5] = ["/chat/completions", "/completions", "/responses", "/embeddings", "/messages"];
 
-pub(super) struct Endpoint {
-    address: Address,
+pub(super) struct BatchEndpoint {
+    address: BatchAddress,
     headers: HeaderMap,
     anthropic_headers: HeaderMap,
 }
 
-enum Address {
+enum BatchAddress {
     Direct(Url),
     /// With no origin of its own, a request goes to the configured routes. The path is for bare bodies.
     Routes(String),
 }
 
-impl Endpoint {
-    pub(super) fn new(args: &Args, client: &reqwest::Client) -> Fallible<Self> {
+impl BatchEndpoint {
+    pub(super) fn new(args: &BatchArgs, client: &reqwest::Client) -> Fallible<Self> {
         let url = args.url.as_deref().unwrap_or("/").trim();
         let (address, mut headers) = if args.config.is_some() {
             if !url.starts_with('/') || url.parse::<Uri>().is_err() {
                 return Err("with --config, --url must be a path such as /v1/chat/completions".into());
             }
-            (Address::Routes(url.into()), HeaderMap::new())
+            (BatchAddress::Routes(url.into()), HeaderMap::new())
         } else {
             // This moves a user name and password from the URL into a header.
             let request = client.post(url).build().or(Err("--url must be a URL such as https://api.openai.com"))?;
-            (Address::Direct(request.url().clone()), request.headers().clone())
+            (BatchAddress::Direct(request.url().clone()), request.headers().clone())
         };
         headers.extend(args.header.iter().cloned().collect::<HeaderMap>());
         // Any of these may be a key, which must be masked if the provider repeats it.
@@ -47,22 +47,22 @@ impl Endpoint {
 
     pub(super) fn request(&self, request: &Request) -> http::Result<http::Request<Body>> {
         let uri = match (&self.address, request.format.path()) {
-            (Address::Direct(url), Some(path)) => join(url, path),
-            (Address::Direct(url), None) => url.to_string(),
+            (BatchAddress::Direct(url), Some(path)) => join(url, path),
+            (BatchAddress::Direct(url), None) => url.to_string(),
             // Azure's batch files leave the version out.
-            (Address::Routes(_), Some(path)) if UNVERSIONED.contains(&path.split('?').next().unwrap_or(path)) => {
+            (BatchAddress::Routes(_), Some(path)) if UNVERSIONED.contains(&path.split('?').next().unwrap_or(path)) => {
                 format!("/v1{path}")
             }
-            (Address::Routes(for_bare_bodies), path) => path.unwrap_or(for_bare_bodies).to_owned(),
+            (BatchAddress::Routes(for_bare_bodies), path) => path.unwrap_or(for_bare_bodies).to_owned(),
         };
         let mut outgoing = http::Request::post(uri).body(Body::from(request.body.clone()))?;
-        let is_anthropics = matches!(request.format, Format::Anthropic { .. });
+        let is_anthropics = matches!(request.format, LineFormat::Anthropic { .. });
         *outgoing.headers_mut() = if is_anthropics { &self.anthropic_headers } else { &self.headers }.clone();
         Ok(outgoing)
     }
 }
 
-fn with_key(mut headers: HeaderMap, args: &Args, usual_header: HeaderName) -> Fallible<HeaderMap> {
+fn with_key(mut headers: HeaderMap, args: &BatchArgs, usual_header: HeaderName) -> Fallible<HeaderMap> {
     let Some(variable) = &args.direct.key_env else { return Ok(headers) };
     let key = Credential::read_key_variable(variable).map_err(|error| format!("--key-env {error}"))?;
     let name = args.direct.key_header.clone().unwrap_or(usual_header);

@@ -29,16 +29,16 @@ use std::process::ExitCode;
 
 use indicatif::ProgressBar;
 
-pub(crate) use self::args::Args;
+pub(crate) use self::args::BatchArgs;
 use self::client::Client;
-use self::progress::{Progress, Tally};
+use self::progress::{BatchProgress, Tally};
 use self::results::Results;
 use self::survey::Survey;
 use crate::signals;
 
 type Fallible<T> = Result<T, Box<dyn Error>>;
 
-pub(crate) fn start(args: Args) -> ExitCode {
+pub(crate) fn start(args: BatchArgs) -> ExitCode {
     let bar = ProgressBar::no_length();
     let outcome = execute(&args, &bar);
     bar.finish_and_clear();
@@ -48,7 +48,7 @@ pub(crate) fn start(args: Args) -> ExitCode {
     })
 }
 
-fn execute(args: &Args, bar: &ProgressBar) -> Fallible<ExitCode> {
+fn execute(args: &BatchArgs, bar: &ProgressBar) -> Fallible<ExitCode> {
     let mut warn = |warning: String| bar.suspend(|| say(warning));
     if args.dry_run {
         let estimate = dry_run::run(args, bar, &mut warn)?;
@@ -65,7 +65,7 @@ fn execute(args: &Args, bar: &ProgressBar) -> Fallible<ExitCode> {
 
 /// `stop_requests` is called only when sending starts, so that until then a signal ends the program at once.
 async fn run<S: AsyncFnMut()>(
-    args: &Args,
+    args: &BatchArgs,
     bar: &ProgressBar,
     warn: &mut dyn FnMut(String),
     stop_requests: impl FnOnce() -> std::io::Result<S>,
@@ -78,7 +78,7 @@ async fn run<S: AsyncFnMut()>(
     let Survey { mut pending, superseded, tally } = Survey::take(args, Some(results.file()), warn)?;
     let results = results.without_lines(superseded).map_err(about(&args.results))?;
 
-    let mut progress = Progress::start(bar, tally, warn);
+    let mut progress = BatchProgress::start(bar, tally, warn);
     let sent = if args.jobs.provider_batches {
         jobs::send_all(&client, pending, results, args, &mut progress, stop_requests()?).await
     } else {

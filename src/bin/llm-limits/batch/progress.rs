@@ -5,7 +5,7 @@ use std::fmt;
 use indicatif::{ProgressBar, ProgressStyle};
 use tower_llm_limits::{PoolSnapshot, Scope, Snapshot};
 
-use super::answer::Answer;
+use super::answer::LineAnswer;
 use super::requests::Request;
 
 #[derive(Debug, Default, PartialEq)]
@@ -44,13 +44,13 @@ impl fmt::Display for Tally {
     }
 }
 
-pub(super) struct Progress<'a> {
+pub(super) struct BatchProgress<'a> {
     bar: &'a ProgressBar,
     warn: &'a mut dyn FnMut(String),
     pub(super) tally: Tally,
 }
 
-impl<'a> Progress<'a> {
+impl<'a> BatchProgress<'a> {
     pub(super) fn start(bar: &'a ProgressBar, tally: Tally, warn: &'a mut dyn FnMut(String)) -> Self {
         let style = ProgressStyle::with_template("{bar:20} {pos}/{len}, {eta} left{wide_msg}");
         bar.set_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
@@ -63,7 +63,7 @@ impl<'a> Progress<'a> {
         (self.warn)(warning);
     }
 
-    pub(super) fn count(&mut self, request: &Request, answer: &Answer) {
+    pub(super) fn count(&mut self, request: &Request, answer: &LineAnswer) {
         self.bar.inc(1);
         self.tally.cost = self.tally.cost.into_iter().chain(answer.record.cost).reduce(|sum, cost| sum + cost);
         match &answer.failure {

@@ -8,21 +8,21 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::lines::Line;
+use super::lines::FileLine;
 
 pub(super) const MAX_LINE_BYTES: u64 = 64 << 20;
 
-type Fields<'a> = HashMap<String, &'a RawValue>;
+type LineFields<'a> = HashMap<String, &'a RawValue>;
 
 pub(super) struct Request {
     pub(super) line: u64,
-    pub(super) format: Format,
+    pub(super) format: LineFormat,
     pub(super) body: Bytes,
     /// Tells a later run whether the line has changed.
     pub(super) hash: u64,
 }
 
-pub(super) enum Format {
+pub(super) enum LineFormat {
     Bare,
     OpenAi { custom_id: CustomId, path: PathAndQuery },
     Anthropic { custom_id: CustomId },
@@ -47,7 +47,7 @@ impl CustomId {
 
 impl Request {
     /// `None` for a blank line. The error says why the line is not a request, and never quotes it.
-    pub(super) fn parse(line: &Line<'_>) -> Option<Result<Self, String>> {
+    pub(super) fn parse(line: &FileLine<'_>) -> Option<Result<Self, String>> {
         match line.bytes.map(|bytes| str::from_utf8(bytes).map(str::trim)) {
             Some(Ok("")) => None,
             Some(Ok(text)) => Some(Self::parse_text(line.number, text)),
@@ -62,14 +62,14 @@ impl Request {
         if fields.contains_key("model") || !fields.keys().any(is_wrapper) {
             refuse_a_stream(&fields)?;
             let body = Bytes::copy_from_slice(text.as_bytes());
-            return Ok(Self { line, format: Format::Bare, hash: xxh3_64(&body), body });
+            return Ok(Self { line, format: LineFormat::Bare, hash: xxh3_64(&body), body });
         }
 
         let custom_id = fields.get("custom_id").and_then(|id| serde_json::from_str(id.get()).ok());
         let custom_id = custom_id.ok_or("it needs a `custom_id` that is a string or a number")?;
         let (key, body, format) = match (fields.get("body"), fields.get("params")) {
-            (Some(body), None) => ("body", body.get(), Format::OpenAi { custom_id, path: path(&fields)? }),
-            (None, Some(params)) => ("params", params.get(), Format::Anthropic { custom_id }),
+            (Some(body), None) => ("body", body.get(), LineFormat::OpenAi { custom_id, path: path(&fields)? }),
+            (None, Some(params)) => ("params", params.get(), LineFormat::Anthropic { custom_id }),
             _ => return Err("it needs either `body`, as for OpenAI, or `params`, as for Anthropic".into()),
         };
         refuse_a_stream(&object(body).map_err(|_| format!("its `{key}` is not a JSON object"))?)?;
@@ -80,7 +80,7 @@ impl Request {
     }
 }
 
-impl Format {
+impl LineFormat {
     pub(super) fn custom_id(&self) -> Option<&CustomId> {
         match self {
             Self::Bare => None,
@@ -98,7 +98,7 @@ impl Format {
     }
 }
 
-fn object(text: &str) -> Result<Fields<'_>, String> {
+fn object(text: &str) -> Result<LineFields<'_>, String> {
     // The parser's own message for another type would quote the line, which may be a prompt.
     if !text.starts_with('{') {
         return Err("it is not a JSON object".into());
@@ -115,7 +115,7 @@ fn object(text: &str) -> Result<Fields<'_>, String> {
     })
 }
 
-fn refuse_a_stream(body: &Fields<'_>) -> Result<(), &'static str> {
+fn refuse_a_stream(body: &LineFields<'_>) -> Result<(), &'static str> {
     match body.get("stream").map(|stream| stream.get()) {
         Some("true") => Err("it asks for a stream, and a batch keeps whole responses"),
         _ => Ok(()),
@@ -123,7 +123,7 @@ fn refuse_a_stream(body: &Fields<'_>) -> Result<(), &'static str> {
 }
 
 /// Only a path is taken, so that a file cannot choose where the key goes.
-fn path(fields: &Fields<'_>) -> Result<PathAndQuery, &'static str> {
+fn path(fields: &LineFields<'_>) -> Result<PathAndQuery, &'static str> {
     let text = |key: &str| fields.get(key).map(|value| serde_json::from_str::<String>(value.get()).unwrap_or_default());
     if text("method").is_some_and(|method| !method.trim().eq_ignore_ascii_case("post")) {
         return Err("its `method` is not POST");

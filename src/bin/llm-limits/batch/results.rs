@@ -9,7 +9,7 @@ use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
 use super::Fallible;
-use super::lines::Lines;
+use super::lines::FileLines;
 use super::requests::CustomId;
 
 /// Far above any response, and a bound on what the wrong file can cost.
@@ -30,7 +30,7 @@ impl From<&CustomId> for Id {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Ending {
+pub(super) enum LineEnding {
     Served,
     Rejected,
     /// A failure that may pass.
@@ -40,7 +40,7 @@ pub(super) enum Ending {
 /// A result of an earlier run.
 pub(super) struct Earlier {
     pub(super) id: Id,
-    pub(super) ending: Ending,
+    pub(super) ending: LineEnding,
     /// The results of a provider's own batch API have none.
     pub(super) request_hash: Option<u64>,
     /// Its place in the results file.
@@ -56,19 +56,19 @@ struct Stored<'a> {
     #[serde(borrow)]
     response: Option<&'a RawValue>,
     error: Option<IgnoredAny>,
-    result: Option<AnthropicResult>,
+    result: Option<StoredAnthropicResult>,
     request_hash: Option<String>,
     #[serde(default)]
     permanent: bool,
 }
 
 #[derive(Deserialize)]
-struct AnthropicResult {
+struct StoredAnthropicResult {
     r#type: String,
 }
 
 #[derive(Deserialize)]
-struct OpenAiResponse {
+struct StoredOpenAiResponse {
     status_code: u16,
 }
 
@@ -79,19 +79,19 @@ impl Stored<'_> {
             (Some(id), Some(result), _) => (id.into(), result.r#type == "succeeded"),
             (Some(id), None, Some(_)) => (id.into(), false),
             (Some(id), None, None) => {
-                let response: OpenAiResponse = serde_json::from_str(self.response?.get()).ok()?;
+                let response: StoredOpenAiResponse = serde_json::from_str(self.response?.get()).ok()?;
                 (id.into(), response.status_code / 100 == 2)
             }
         };
-        let failed = if self.permanent { Ending::Rejected } else { Ending::Failed };
+        let failed = if self.permanent { LineEnding::Rejected } else { LineEnding::Failed };
         let request_hash = self.request_hash.as_ref().and_then(|hash| u64::from_str_radix(hash, 16).ok());
-        Some(Earlier { id, ending: if served { Ending::Served } else { failed }, request_hash, number })
+        Some(Earlier { id, ending: if served { LineEnding::Served } else { failed }, request_hash, number })
     }
 }
 
 /// Returns the results in order of id, and the numbers of the lines that an interruption tore.
 pub(super) fn read(file: &File) -> Fallible<(Vec<Earlier>, Vec<u64>)> {
-    let (mut lines, mut earlier, mut torn) = (Lines::new(file, MAX_LINE_BYTES), Vec::new(), Vec::new());
+    let (mut lines, mut earlier, mut torn) = (FileLines::new(file, MAX_LINE_BYTES), Vec::new(), Vec::new());
     while let Some(line) = lines.next()? {
         let not_a_result = || format!("line {} is not a result, so the file was left as it is", line.number);
         let bytes = line.bytes.ok_or_else(not_a_result)?;

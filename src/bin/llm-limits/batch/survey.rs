@@ -3,11 +3,11 @@
 use std::fs::File;
 use std::io::{self, Seek};
 
-use super::lines::Lines;
+use super::lines::FileLines;
 use super::progress::Tally;
-use super::requests::{Format, MAX_LINE_BYTES, Request};
-use super::results::{self, Earlier, Ending, Id};
-use super::{Args, Fallible, about};
+use super::requests::{LineFormat, MAX_LINE_BYTES, Request};
+use super::results::{self, Earlier, Id, LineEnding};
+use super::{BatchArgs, Fallible, about};
 
 pub(super) struct Survey {
     pub(super) pending: Pending,
@@ -17,7 +17,7 @@ pub(super) struct Survey {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Step {
+pub(super) enum LineStep {
     Skip,
     Send,
     /// The same request failed in an earlier run.
@@ -26,16 +26,16 @@ pub(super) enum Step {
 
 /// The requests to send, read from the file as they are needed.
 pub(super) struct Pending {
-    lines: Lines<File>,
-    steps: std::vec::IntoIter<Step>,
+    lines: FileLines<File>,
+    steps: std::vec::IntoIter<LineStep>,
 }
 
 impl Pending {
-    pub(super) fn next(&mut self) -> io::Result<Option<(Request, Step)>> {
+    pub(super) fn next(&mut self) -> io::Result<Option<(Request, LineStep)>> {
         let changed = || io::Error::other("it has changed during the run");
         for step in &mut self.steps {
             let line = self.lines.next()?.ok_or_else(changed)?;
-            if step != Step::Skip {
+            if step != LineStep::Skip {
                 return Ok(Some((Request::parse(&line).and_then(Result::ok).ok_or_else(changed)?, step)));
             }
         }
@@ -44,11 +44,11 @@ impl Pending {
 }
 
 impl Survey {
-    pub(super) fn take(args: &Args, results: Option<&File>, warn: &mut dyn FnMut(String)) -> Fallible<Self> {
+    pub(super) fn take(args: &BatchArgs, results: Option<&File>, warn: &mut dyn FnMut(String)) -> Fallible<Self> {
         let (earlier, superseded) =
             results.map(results::read).transpose().map_err(about(&args.results))?.unwrap_or_default();
         let served_lines = earlier.iter().filter_map(|result| match (result.id, result.ending) {
-            (Id::Line(line), Ending::Served) => Some(line),
+            (Id::Line(line), LineEnding::Served) => Some(line),
             _ => None,
         });
         let mut unconfirmed: Vec<u64> = served_lines.rev().collect();
@@ -61,7 +61,7 @@ impl Survey {
 }
 
 struct Matcher<'a> {
-    args: &'a Args,
+    args: &'a BatchArgs,
     earlier: &'a [Earlier],
     superseded: Vec<u64>,
     /// Lines that were served by number and have yet to be found unchanged, the lowest last.
@@ -77,7 +77,7 @@ impl<'a> Matcher<'a> {
         if !file.metadata()?.is_file() {
             return Err("it must be a regular file, since it is read twice".into());
         }
-        let (mut lines, mut steps, mut ids) = (Lines::new(&file, MAX_LINE_BYTES), Vec::new(), Vec::new());
+        let (mut lines, mut steps, mut ids) = (FileLines::new(&file, MAX_LINE_BYTES), Vec::new(), Vec::new());
         while let Some(line) = lines.next()? {
             // Some inner line of such a file might pass for a request.
             if self.tally.lines == 0 && matches!(line.bytes, Some([b'[', ..] | b"{")) {
@@ -88,13 +88,13 @@ impl<'a> Matcher<'a> {
             let request = Request::parse(&line);
             self.tally.lines += u64::from(request.is_some());
             steps.push(match request {
-                None => Step::Skip,
+                None => LineStep::Skip,
                 Some(Err(cause)) => {
                     warn(format!("line {}: {cause}", line.number));
                     self.tally.bad += 1;
-                    Step::Skip
+                    LineStep::Skip
                 }
-                Some(Ok(Request { format: Format::Bare, .. })) if self.args.url.is_none() => {
+                Some(Ok(Request { format: LineFormat::Bare, .. })) if self.args.url.is_none() => {
                     let fix = "name its endpoint, as in --url /v1/chat/completions";
                     return Err(format!("line {} is a bare body, so {fix}", line.number).into());
                 }
@@ -114,7 +114,7 @@ impl<'a> Matcher<'a> {
             warn(format!("{count} served lines have changed since, the first being line {first}: {fix}"));
         }
         file.rewind()?;
-        Ok(Pending { lines: Lines::new(file, MAX_LINE_BYTES), steps: steps.into_iter() })
+        Ok(Pending { lines: FileLines::new(file, MAX_LINE_BYTES), steps: steps.into_iter() })
     }
 
     fn results_for(&self, id: Id) -> &'a [Earlier] {
@@ -122,17 +122,17 @@ impl<'a> Matcher<'a> {
         &from[..from.iter().take_while(|result| result.id == id).count()]
     }
 
-    fn step(&mut self, request: &Request, custom_id: Option<Id>) -> Step {
+    fn step(&mut self, request: &Request, custom_id: Option<Id>) -> LineStep {
         // Results that go by line number may be there for a line with an id too, if it was sent as a bare body.
         let by_line = self.results_for(Id::Line(request.line));
         let results = || by_line.iter().chain(custom_id.map_or(&[][..], |id| self.results_for(id)));
         let is_same = |result: &Earlier| result.request_hash.is_none_or(|hash| hash == request.hash);
-        let has = |ending: Ending| results().any(|result| result.ending == ending && is_same(result));
+        let has = |ending: LineEnding| results().any(|result| result.ending == ending && is_same(result));
         let served_by_id =
-            custom_id.is_some() && results().skip(by_line.len()).any(|result| result.ending == Ending::Served);
-        let (served, rejected, failed) = (has(Ending::Served), has(Ending::Rejected), has(Ending::Failed));
+            custom_id.is_some() && results().skip(by_line.len()).any(|result| result.ending == LineEnding::Served);
+        let (served, rejected, failed) = (has(LineEnding::Served), has(LineEnding::Rejected), has(LineEnding::Failed));
         let failures: Vec<u64> =
-            results().filter(|result| result.ending != Ending::Served).map(|result| result.number).collect();
+            results().filter(|result| result.ending != LineEnding::Served).map(|result| result.number).collect();
 
         let step = if served || served_by_id {
             self.tally.served_before += 1;
@@ -141,14 +141,14 @@ impl<'a> Matcher<'a> {
             } else {
                 self.edited.get_or_insert((request.line, 0)).1 += 1;
             }
-            Step::Skip
+            LineStep::Skip
         } else if rejected && !self.args.retry_failed {
             self.tally.rejected_before += 1;
-            return Step::Skip;
+            return LineStep::Skip;
         } else if rejected || failed {
-            Step::Resend
+            LineStep::Resend
         } else {
-            Step::Send
+            LineStep::Send
         };
         self.superseded.extend(failures);
         step

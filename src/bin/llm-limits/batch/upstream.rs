@@ -17,9 +17,9 @@ use crate::outbound::{Masked, Outbound};
 const LONG_WAIT_SECONDS: f64 = 3600.0;
 
 /// Gives each response whole.
-pub(super) type Provider = BoxCloneService<Request<Body>, Response<Body>, reqwest::Error>;
+pub(super) type ProviderService = BoxCloneService<Request<Body>, Response<Body>, reqwest::Error>;
 
-pub(super) fn over_http(outbound: Outbound) -> Provider {
+pub(super) fn over_http(outbound: Outbound) -> ProviderService {
     BoxCloneService::new(outbound.and_then(|response: Response<Masked<reqwest::Body>>| async {
         let (head, body) = response.into_parts();
         Ok(Response::from_parts(head, Body::from(body.collect().await?.to_bytes())))
@@ -28,7 +28,7 @@ pub(super) fn over_http(outbound: Outbound) -> Provider {
 
 #[derive(Clone)]
 pub(super) struct Upstream {
-    provider: Provider,
+    provider: ProviderService,
     closed: Arc<AtomicBool>,
     gives_up_on_500s: Arc<AtomicBool>,
     gives_up_on_long_waits: Arc<AtomicBool>,
@@ -36,7 +36,7 @@ pub(super) struct Upstream {
 }
 
 impl Upstream {
-    pub(super) fn new(provider: Provider) -> Self {
+    pub(super) fn new(provider: ProviderService) -> Self {
         Self {
             provider,
             closed: Arc::default(),
@@ -77,7 +77,7 @@ impl Service<Request<Body>> for Upstream {
 
     fn call(&mut self, request: Request<Body>) -> Self::Future {
         self.in_flight.fetch_add(1, Ordering::Relaxed);
-        let (counted, response) = (Counted(self.in_flight.clone()), self.provider.call(request));
+        let (counted, response) = (OpenAttempt(self.in_flight.clone()), self.provider.call(request));
         let (on_500s, on_long_waits) = (self.gives_up_on_500s.clone(), self.gives_up_on_long_waits.clone());
         Box::pin(async move {
             let _counted = counted;
@@ -93,9 +93,9 @@ impl Service<Request<Body>> for Upstream {
     }
 }
 
-struct Counted(Arc<AtomicUsize>);
+struct OpenAttempt(Arc<AtomicUsize>);
 
-impl Drop for Counted {
+impl Drop for OpenAttempt {
     fn drop(&mut self) {
         self.0.fetch_sub(1, Ordering::Relaxed);
     }

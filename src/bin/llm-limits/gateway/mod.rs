@@ -56,7 +56,7 @@ SIGHUP reads the file again. RUST_LOG sets the log level."#;
 /// Runs a reverse proxy that keeps any client's calls inside the rate limits
 #[derive(Parser)]
 #[command(after_help = EXAMPLE)]
-pub(crate) struct Args {
+pub(crate) struct GatewayArgs {
     /// The TOML configuration file
     config: PathBuf,
     /// Check the file and exit. It is safe beside a running gateway
@@ -64,7 +64,7 @@ pub(crate) struct Args {
     check: bool,
 }
 
-pub(crate) fn start(args: Args) -> ExitCode {
+pub(crate) fn start(args: GatewayArgs) -> ExitCode {
     telemetry::start_logging();
     let outcome = match args.check {
         true => config::with_text(&args.config, check::check).map(|()| println!("{}: ok", args.config.display())),

@@ -16,7 +16,7 @@ use tower_llm_limits::{Body, ReqwestService};
 
 pub(crate) use self::masking::Masked;
 use self::masking::Secrets;
-use self::redirect::Asked;
+use self::redirect::RedirectBase;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -38,7 +38,7 @@ impl Outbound {
     }
 
     pub(crate) fn send(&self, mut request: Request<Body>) -> <Self as Service<Request<Body>>>::Future {
-        let (uri, asked) = (request.uri().clone(), Asked::of(&request));
+        let (uri, asked) = (request.uri().clone(), RedirectBase::of(&request));
         let secrets = Secrets::of(request.headers_mut(), uri.query());
         let sent = ReqwestService::new(self.client_for(request.uri().host()).clone()).call(request);
         Box::pin(async move {

@@ -6,9 +6,9 @@ use http::{HeaderValue, Request, Response, Uri};
 use reqwest::Url;
 
 /// Where a request went, if it only reads. One with a body would be sent again.
-pub(super) struct Asked(Option<Uri>);
+pub(super) struct RedirectBase(Option<Uri>);
 
-impl Asked {
+impl RedirectBase {
     pub(super) fn of<B>(request: &Request<B>) -> Self {
         Self(request.method().is_safe().then(|| request.uri().clone()))
     }
@@ -37,7 +37,7 @@ mod tests {
 
     #[test]
     fn only_a_place_on_the_same_origin_is_offered() {
-        let asked = Asked(Some(Uri::from_static("https://a.test/v1beta/files/f:download?key=secret")));
+        let asked = RedirectBase(Some(Uri::from_static("https://a.test/v1beta/files/f:download?key=secret")));
         for (location, expected) in [
             ("https://A.test:443/download/f?alt=media&key=secret", Some("/download/f?alt=media")),
             ("/download/f", Some("/download/f")),

@@ -21,7 +21,7 @@ use tower_llm_limits::{Entry, Provider};
 #[command(after_help = "Examples:
   llm-limits plan --rpm 1000 --tpm 2000000 --tokens 4000 --latency 3s
   llm-limits plan --tpm 2000000 --ledger ledger.jsonl --model gpt-4.1")]
-pub(crate) struct Args {
+pub(crate) struct PlanArgs {
     /// Limit on requests a minute
     #[arg(long)]
     rpm: Option<f64>,
@@ -90,7 +90,7 @@ fn duration(text: &str) -> Result<Duration, &'static str> {
     signed.try_into().or(Err("it must be above zero"))
 }
 
-pub(crate) fn start(args: Args) -> ExitCode {
+pub(crate) fn start(args: PlanArgs) -> ExitCode {
     match run(&args) {
         Ok(answer) => {
             println!("{answer}");
@@ -103,7 +103,7 @@ pub(crate) fn start(args: Args) -> ExitCode {
     }
 }
 
-fn run(args: &Args) -> Result<String, Box<dyn Error>> {
+fn run(args: &PlanArgs) -> Result<String, Box<dyn Error>> {
     let mut planner = Planner::new();
     macro_rules! pass_on {
         ($($flag:ident)*) => {$(
@@ -120,7 +120,7 @@ fn run(args: &Args) -> Result<String, Box<dyn Error>> {
     Ok(if args.json { serde_json::to_string_pretty(&plan)? } else { text::describe(&plan) })
 }
 
-fn observe(planner: &mut Planner, path: &Path, args: &Args) -> io::Result<()> {
+fn observe(planner: &mut Planner, path: &Path, args: &PlanArgs) -> io::Result<()> {
     let mut matched = false;
     for entry in Reader::new(BufReader::new(File::open(path)?)) {
         match entry {
@@ -147,7 +147,7 @@ mod tests {
     use super::*;
 
     fn plan<'a>(flags: impl IntoIterator<Item = &'a str>) -> Result<String, String> {
-        let args = Args::try_parse_from(["plan"].into_iter().chain(flags)).map_err(|error| error.to_string())?;
+        let args = PlanArgs::try_parse_from(["plan"].into_iter().chain(flags)).map_err(|error| error.to_string())?;
         run(&args).map_err(|error| error.to_string())
     }
 

@@ -18,7 +18,7 @@ const MAX_LINES_NAMED: u64 = 20;
 #[derive(Parser)]
 #[command(after_help = "Example:
   llm-limits report ledger.jsonl --by model,route")]
-pub(crate) struct Args {
+pub(crate) struct ReportArgs {
     /// Ledger files, read as one
     #[arg(required = true)]
     ledgers: Vec<PathBuf>,
@@ -30,7 +30,7 @@ pub(crate) struct Args {
     json: bool,
 }
 
-pub(crate) fn start(args: Args) -> ExitCode {
+pub(crate) fn start(args: ReportArgs) -> ExitCode {
     match run(&args, &mut io::stdout().lock(), &mut io::stderr()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             eprintln!("error: {error}");
@@ -40,7 +40,7 @@ pub(crate) fn start(args: Args) -> ExitCode {
     }
 }
 
-fn run(args: &Args, out: &mut impl Write, warnings: &mut impl Write) -> io::Result<()> {
+fn run(args: &ReportArgs, out: &mut impl Write, warnings: &mut impl Write) -> io::Result<()> {
     let mut summary = Summary::new(args.by.clone());
     let mut skipped = 0;
     for path in &args.ledgers {
@@ -87,7 +87,7 @@ mod tests {
     fn report(ledger: &str, flags: &[&str]) -> io::Result<(String, String)> {
         let file = tempfile::NamedTempFile::new()?;
         std::fs::write(&file, ledger)?;
-        let args = Args::parse_from(["report", file.path().to_str().unwrap()].iter().chain(flags));
+        let args = ReportArgs::parse_from(["report", file.path().to_str().unwrap()].iter().chain(flags));
         let (mut out, mut warnings) = (Vec::new(), Vec::new());
         run(&args, &mut out, &mut warnings)?;
         Ok((String::from_utf8(out).unwrap(), String::from_utf8(warnings).unwrap()))

@@ -25,7 +25,7 @@ use tower_llm_limits::sim::{Fault, ScriptedReply, Simulator, SimulatorBuilder, V
 #[command(after_help = "Examples:
   llm-limits simulate --provider openai --rpm 600 --tpm 60000
   llm-limits simulate --provider anthropic --fault cut=0.01,overloaded=0.05")]
-pub(crate) struct Args {
+pub(crate) struct SimulateArgs {
     /// openai, azure, anthropic, gemini, bedrock or silent
     #[arg(long, default_value = "openai", value_parser = named::<Vendor>)]
     provider: Vendor,
@@ -125,7 +125,7 @@ pub(crate) struct Args {
     fault: Vec<(Fault, f64)>,
     /// Faults for the first calls, such as rate-tokens,ok,stall
     #[arg(long, help_heading = "Faults", value_delimiter = ',', value_parser = step)]
-    script: Vec<Step>,
+    script: Vec<ScriptStep>,
     /// The share of calls that get one of the provider's throttling or overload errors
     #[arg(long, help_heading = "Faults", default_value_t = 0.0, value_parser = between(0.0, 1.0))]
     throttling: f64,
@@ -138,14 +138,14 @@ pub(crate) struct Args {
 }
 
 #[derive(Clone, Copy)]
-struct Step(Option<Fault>);
+struct ScriptStep(Option<Fault>);
 
 fn named<T: DeserializeOwned>(text: &str) -> Result<T, serde::de::value::Error> {
     T::deserialize(text.trim().to_lowercase().replace('_', "-").into_deserializer())
 }
 
-fn step(text: &str) -> Result<Step, serde::de::value::Error> {
-    Ok(Step(if text.trim().eq_ignore_ascii_case("ok") { None } else { Some(named(text)?) }))
+fn step(text: &str) -> Result<ScriptStep, serde::de::value::Error> {
+    Ok(ScriptStep(if text.trim().eq_ignore_ascii_case("ok") { None } else { Some(named(text)?) }))
 }
 
 fn duration(text: &str) -> Result<Duration, jiff::Error> {
@@ -174,7 +174,7 @@ fn tool_call(text: &str) -> Result<(String, serde_json::Value), String> {
     Ok((name.trim().to_owned(), arguments.parse().map_err(|error| format!("the arguments are not JSON: {error}"))?))
 }
 
-fn simulator(args: &Args) -> Result<Simulator, String> {
+fn simulator(args: &SimulateArgs) -> Result<Simulator, String> {
     if args.throttling + args.fault.iter().map(|(_, share)| share).sum::<f64>() > 1.0 + 1e-9 {
         return Err("the shares in --fault and --throttling add up to more than 1".into());
     }
@@ -242,7 +242,7 @@ async fn forward(client: reqwest::Client, mut url: reqwest::Url, request: Reques
     }
 }
 
-async fn serve(args: Args) -> Result<(), Box<dyn Error>> {
+async fn serve(args: SimulateArgs) -> Result<(), Box<dyn Error>> {
     let simulator = simulator(&args)?;
     let reporter = simulator.clone();
     let app = Router::new().route("/report", get(move || std::future::ready(Json(reporter.report()))));
@@ -263,7 +263,7 @@ async fn serve(args: Args) -> Result<(), Box<dyn Error>> {
 }
 
 #[tokio::main]
-pub(crate) async fn start(args: Args) -> ExitCode {
+pub(crate) async fn start(args: SimulateArgs) -> ExitCode {
     let Err(error) = serve(args).await else { return ExitCode::SUCCESS };
     eprintln!("error: {error}");
     ExitCode::FAILURE

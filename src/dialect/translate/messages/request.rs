@@ -3,7 +3,9 @@
 use super::answer;
 use crate::dialect::Dialect;
 use crate::dialect::request::json::Value;
-use crate::dialect::translate::conversation::{Conversation, Format, MediaPart, Part, Role, Setting, Tool, ToolChoice};
+use crate::dialect::translate::conversation::{
+    Conversation, MediaPart, OutputFormat, Part, Role, Setting, Tool, ToolChoice,
+};
 use crate::dialect::translate::losses::{Losses, Unfit};
 use crate::dialect::translate::output::{OutputWriter, Quoted, escape, is_blank, put};
 use crate::dialect::translate::reading::{self, fields, flag, items, number, optional_text, text};
@@ -134,13 +136,14 @@ fn read_tool<'a>(tool: Value<'a>, losses: &mut Losses<'_>) -> Result<Tool<'a>, U
     reading::tool(function, "input_schema")
 }
 
-fn read_format<'a>(format: Value<'a>, losses: &mut Losses<'_>) -> Result<Option<Setting<Format<'a>>>, Unfit> {
+fn read_format<'a>(format: Value<'a>, losses: &mut Losses<'_>) -> Result<Option<Setting<OutputFormat<'a>>>, Unfit> {
     let field = "output_config.format";
     let [kind, schema] = fields(format, field, ["type", "schema"], losses)?;
     match *kind.word() == *b"json_schema" && schema.is_object() {
-        true => {
-            Ok(Some(Setting { field, value: Format::Schema { name: None, description: None, schema, strict: true } }))
-        }
+        true => Ok(Some(Setting {
+            field,
+            value: OutputFormat::Schema { name: None, description: None, schema, strict: true },
+        })),
         false if format.is_null() => Ok(None),
         false => Err(field.into()),
     }
@@ -198,7 +201,7 @@ fn write(
 
 /// Messages has no field for what the answer's schema is for, so the model is told with its instructions.
 fn format_description<'a>(said: &Conversation<'a>) -> Option<Part<'a>> {
-    let Format::Schema { description: Some(description), schema, .. } = said.format.as_ref()?.value else {
+    let OutputFormat::Schema { description: Some(description), schema, .. } = said.format.as_ref()?.value else {
         return None;
     };
     let is_in_schema = schema.get("description").as_text().is_some_and(|own| own.raw() == description);
@@ -286,8 +289,8 @@ fn write_tools(said: &Conversation<'_>, out: &mut OutputWriter) {
 fn write_output_config(said: &Conversation<'_>, losses: &mut Losses<'_>, out: &mut OutputWriter) -> Result<(), Unfit> {
     let mut start = r#","output_config":{"#;
     match &said.format {
-        Some(Setting { field, value: Format::AnyObject }) => return Err(Unfit(format!("{field}.json_object"))),
-        Some(Setting { value: Format::Schema { name, schema, .. }, .. }) => {
+        Some(Setting { field, value: OutputFormat::AnyObject }) => return Err(Unfit(format!("{field}.json_object"))),
+        Some(Setting { value: OutputFormat::Schema { name, schema, .. }, .. }) => {
             name.iter().for_each(|_| losses.adjust("schema_name"));
             put!(
                 out,

@@ -4,7 +4,7 @@ use super::answer;
 use crate::dialect::Dialect;
 use crate::dialect::request::json::Value;
 use crate::dialect::translate::conversation::{
-    Conversation, FileName, Format, Joined, MediaPart, Part, Role, Setting, Tool, ToolChoice, Turn,
+    Conversation, FileName, Joined, MediaPart, OutputFormat, Part, Role, Setting, Tool, ToolChoice, Turn,
 };
 use crate::dialect::translate::losses::{Losses, Unfit};
 use crate::dialect::translate::output::{OutputWriter, Quoted, escape, put};
@@ -155,13 +155,13 @@ fn read_tool_choice<'a>(choice: Value<'a>, losses: &mut Losses<'_>) -> Result<Op
     Ok(Some(ToolChoice::Named(text(name, "tool_choice")?.into())))
 }
 
-fn read_format<'a>(format: Value<'a>, losses: &mut Losses<'_>) -> Result<Option<Format<'a>>, Unfit> {
+fn read_format<'a>(format: Value<'a>, losses: &mut Losses<'_>) -> Result<Option<OutputFormat<'a>>, Unfit> {
     let [kind, schema @ ..] =
         fields(format, "text.format", ["type", "name", "description", "schema", "strict"], losses)?;
     match &*kind.word() {
         _ if format.is_null() => Ok(None),
         b"text" => Ok(None),
-        b"json_object" => Ok(Some(Format::AnyObject)),
+        b"json_object" => Ok(Some(OutputFormat::AnyObject)),
         b"json_schema" => reading::schema_format(schema).map(Some),
         _ => Err("text.format".into()),
     }
@@ -185,8 +185,8 @@ fn write(
     out.end_list();
     write_tools(said, out);
     match said.format.as_ref().map(|format| &format.value) {
-        Some(Format::AnyObject) => put!(out, r#","text":{"format":{"type":"json_object"}}"#),
-        Some(Format::Schema { name, description, schema, strict }) => {
+        Some(OutputFormat::AnyObject) => put!(out, r#","text":{"format":{"type":"json_object"}}"#),
+        Some(OutputFormat::Schema { name, description, schema, strict }) => {
             put!(out, r#","text":{"format":{"type":"json_schema","name":"#, Quoted(name.unwrap_or(b"answer")));
             put!(out, r#","schema":"#, schema.raw(), r#","strict":"#, strict);
             out.optional(r#","description":"#, description.map(Quoted));

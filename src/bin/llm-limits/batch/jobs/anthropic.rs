@@ -6,24 +6,24 @@ use std::io::{BufWriter, Write};
 use reqwest::RequestBuilder;
 use serde_json::Value;
 
-use super::api::{Account, Phase, Status, Trouble, id_of};
+use super::api::{ApiTrouble, JobAccount, JobPhase, JobStatus, id_of};
 use super::claims::id_in_job;
-use super::journal::{Job, Journal};
+use super::journal::{Journal, JournaledJob};
 use crate::batch::Fallible;
 use crate::batch::client::Client;
 
 const JOBS: &str = "messages/batches";
 
 /// It does not follow `results_url`, which could lead the key to another host.
-pub(super) fn status(job: &Value) -> Status {
+pub(super) fn status(job: &Value) -> JobStatus {
     let word = job["processing_status"].as_str().unwrap_or_default().to_owned();
     let phase = match &*word {
-        "ended" => Phase::Ended,
-        "canceling" => Phase::Ending,
-        _ => Phase::Working,
+        "ended" => JobPhase::Ended,
+        "canceling" => JobPhase::Ending,
+        _ => JobPhase::Working,
     };
     let results = id_of(job).into_iter().map(|id| format!("{JOBS}/{id}/results")).collect();
-    Status {
+    JobStatus {
         phase,
         word,
         served: job["request_counts"]["succeeded"].as_u64().unwrap_or(0),
@@ -33,8 +33,8 @@ pub(super) fn status(job: &Value) -> Status {
 }
 
 pub(super) async fn creation(
-    account: &Account<'_>,
-    job: &Job,
+    account: &JobAccount<'_>,
+    job: &JournaledJob,
     client: &Client,
     journal: &Journal,
 ) -> Fallible<RequestBuilder> {
@@ -51,18 +51,18 @@ pub(super) async fn creation(
     Ok(account.post_file(JOBS, "application/json", &path)?)
 }
 
-pub(super) async fn newest(account: &Account<'_>) -> Fallible<Option<String>> {
+pub(super) async fn newest(account: &JobAccount<'_>) -> Fallible<Option<String>> {
     Ok(id_of(&account.get(JOBS, &[("limit", "1")]).await?["data"][0]).ok())
 }
 
 /// The jobs that could be this one: those of its size that were created since its intent was written.
-pub(super) async fn candidates(account: &Account<'_>, job: &Job) -> Fallible<Vec<String>> {
+pub(super) async fn candidates(account: &JobAccount<'_>, job: &JournaledJob) -> Fallible<Vec<String>> {
     let older = job.creation.as_ref().and_then(|creation| creation.after.as_ref());
     let (mut found, mut last) = (Vec::new(), None::<String>);
     loop {
         let query: Vec<_> = last.as_deref().map(|id| ("after_id", id)).into_iter().chain([("limit", "100")]).collect();
         let (page, before) = (account.get(JOBS, &query).await?, last.clone());
-        for other in page["data"].as_array().ok_or(Trouble::passing("the provider's list of jobs is not a list"))? {
+        for other in page["data"].as_array().ok_or(ApiTrouble::passing("the provider's list of jobs is not a list"))? {
             let id = last.insert(id_of(other)?);
             if Some(&*id) == older {
                 return Ok(found);

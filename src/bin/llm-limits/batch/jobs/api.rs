@@ -17,8 +17,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tower_llm_limits::{BatchLine, Failure, FailureClass, ProviderBatch};
 
-use super::journal::{Destination, Job, Journal};
-use super::size::Size;
+use super::journal::{JobDestination, Journal, JournaledJob};
+use super::size::JobSize;
 use super::{anthropic, openai, results};
 use crate::batch::Fallible;
 use crate::batch::client::Client;
@@ -40,7 +40,7 @@ const ENDPOINTS: [&str; 7] = [
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum Api {
+pub(super) enum BatchApi {
     /// Azure's too.
     OpenAi,
     Anthropic,
@@ -48,8 +48,8 @@ pub(super) enum Api {
 
 /// What a provider says of a job.
 #[derive(Default)]
-pub(super) struct Status {
-    pub(super) phase: Phase,
+pub(super) struct JobStatus {
+    pub(super) phase: JobPhase,
     /// The provider's own word for it.
     pub(super) word: String,
     pub(super) served: u64,
@@ -60,7 +60,7 @@ pub(super) struct Status {
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(super) enum Phase {
+pub(super) enum JobPhase {
     /// It may yet be turned away.
     #[default]
     Validating,
@@ -71,7 +71,7 @@ pub(super) enum Phase {
 
 /// A request to the batch API that failed. Like a line's failure, it leaves out the provider's message.
 #[derive(Debug, Default)]
-pub(super) struct Trouble {
+pub(super) struct ApiTrouble {
     pub(super) cause: String,
     pub(super) status: Option<StatusCode>,
     pub(super) failure: Option<Box<Failure>>,
@@ -81,7 +81,7 @@ pub(super) struct Trouble {
 }
 
 /// The batch API of one job's account.
-pub(super) struct Account<'a> {
+pub(super) struct JobAccount<'a> {
     client: &'a Client,
     pub(super) batch: ProviderBatch,
     first_line: Request,
@@ -91,16 +91,16 @@ pub(super) struct Account<'a> {
     headers: http::HeaderMap,
 }
 
-impl Api {
+impl BatchApi {
     /// Azure takes more requests than OpenAI, but gains nothing by it.
-    pub(super) fn largest_job(self) -> Size {
+    pub(super) fn largest_job(self) -> JobSize {
         match self {
-            Self::OpenAi => Size { requests: 50_000, bytes: 200_000_000, ..Size::ANY },
-            Self::Anthropic => Size { requests: 100_000, bytes: 256_000_000, ..Size::ANY },
+            Self::OpenAi => JobSize { requests: 50_000, bytes: 200_000_000, ..JobSize::ANY },
+            Self::Anthropic => JobSize { requests: 100_000, bytes: 256_000_000, ..JobSize::ANY },
         }
     }
 
-    pub(super) fn status(self, job: &Value) -> Status {
+    pub(super) fn status(self, job: &Value) -> JobStatus {
         match self {
             Self::OpenAi => openai::status(job),
             Self::Anthropic => anthropic::status(job),
@@ -116,7 +116,7 @@ impl Api {
 }
 
 /// The error completes a sentence about the line.
-pub(super) fn destination(line: &BatchLine) -> Result<Destination, String> {
+pub(super) fn destination(line: &BatchLine) -> Result<JobDestination, String> {
     let (path, provider) = (line.request().uri().path(), line.provider().name());
     let advice = "so send it without --provider-batches";
     if ["gemini", "vertex", "bedrock"].contains(&provider) {
@@ -124,10 +124,10 @@ pub(super) fn destination(line: &BatchLine) -> Result<Destination, String> {
     }
     let (_, ending) = split(path).ok_or_else(|| format!("has an endpoint that no batch API takes, {advice}"))?;
     let is_azures = provider == "azure" || path.contains("/deployments/");
-    Ok(Destination {
+    Ok(JobDestination {
         route: line.route().map(str::to_owned),
         model: line.model().ok_or("names no model")?.to_owned(),
-        api: if ending == "/messages" { Api::Anthropic } else { Api::OpenAi },
+        api: if ending == "/messages" { BatchApi::Anthropic } else { BatchApi::OpenAi },
         endpoint: if is_azures && ending == "/chat/completions" { ending.into() } else { format!("/v1{ending}") },
     })
 }
@@ -139,9 +139,14 @@ fn split(path: &str) -> Option<(&str, &'static str)> {
     Some((root.split_once("/deployments/").map_or(root, |(root, _)| root), ending))
 }
 
-impl<'a> Account<'a> {
+impl<'a> JobAccount<'a> {
     /// Made anew for each step, since credentials expire.
-    pub(super) async fn of(job: &Job, client: &'a Client, all: &ProviderBatch, journal: &Journal) -> Fallible<Self> {
+    pub(super) async fn of(
+        job: &JournaledJob,
+        client: &'a Client,
+        all: &ProviderBatch,
+        journal: &Journal,
+    ) -> Fallible<Self> {
         let on_route =
             |name: &String| all.on_route(name).ok_or(format!("a job is on the route `{name}`, which is gone"));
         let batch = job.to.route.as_ref().map_or_else(|| Ok(all.clone()), on_route)?;
@@ -183,21 +188,21 @@ impl<'a> Account<'a> {
     }
 
     pub(super) async fn json(&self, request: RequestBuilder) -> Fallible<Value> {
-        let body = self.send(request).await?.bytes().await.map_err(Trouble::from)?;
-        Ok(serde_json::from_slice(&body).map_err(|_| Trouble::passing("the provider's answer is not JSON"))?)
+        let body = self.send(request).await?.bytes().await.map_err(ApiTrouble::from)?;
+        Ok(serde_json::from_slice(&body).map_err(|_| ApiTrouble::passing("the provider's answer is not JSON"))?)
     }
 
     /// Appends to `file`, and ends the last line.
     pub(super) async fn download(&self, path: &str, file: &mut File) -> Fallible<()> {
         let mut response = self.send(self.request(Method::GET, path, &[]).timeout(TRANSFER_TIME)).await?;
-        while let Some(chunk) = response.chunk().await.map_err(Trouble::from)? {
+        while let Some(chunk) = response.chunk().await.map_err(ApiTrouble::from)? {
             file.write_all(&chunk)?;
         }
         Ok(file.write_all(b"\n")?)
     }
 
     async fn send(&self, request: RequestBuilder) -> Fallible<reqwest::Response> {
-        let response = send_masked(request).await.map_err(Trouble::from)?;
+        let response = send_masked(request).await.map_err(ApiTrouble::from)?;
         if response.status().is_success() {
             return Ok(response);
         }
@@ -208,11 +213,11 @@ impl<'a> Account<'a> {
     }
 
     /// Has the layers say what kind of error this is.
-    pub(super) async fn trouble(&self, response: http::Response<Bytes>) -> Fallible<Trouble> {
+    pub(super) async fn trouble(&self, response: http::Response<Bytes>) -> Fallible<ApiTrouble> {
         let (status, body) = (response.status(), serde_json::from_slice::<Value>(response.body()).unwrap_or_default());
         let (answer, failure) = results::judge(&self.batch, self.client.outgoing(&self.first_line)?, response).await?;
         let cause = answer.failure.map(|cause| cause.to_string()).unwrap_or_default();
-        Ok(Trouble {
+        Ok(ApiTrouble {
             cause,
             status: Some(status),
             failure: failure.map(Box::new),
@@ -223,12 +228,16 @@ impl<'a> Account<'a> {
 }
 
 /// The id in the provider's description of a file or a job.
-pub(super) fn id_of(object: &Value) -> Result<String, Trouble> {
+pub(super) fn id_of(object: &Value) -> Result<String, ApiTrouble> {
     let is_plain = |id: &&str| !id.is_empty() && id.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'/');
-    object["id"].as_str().filter(is_plain).map(str::to_owned).ok_or(Trouble::passing("the provider's answer has no id"))
+    object["id"]
+        .as_str()
+        .filter(is_plain)
+        .map(str::to_owned)
+        .ok_or(ApiTrouble::passing("the provider's answer has no id"))
 }
 
-impl Trouble {
+impl ApiTrouble {
     pub(super) fn passing(cause: &str) -> Self {
         Self { cause: cause.into(), ..Self::default() }
     }
@@ -249,7 +258,7 @@ impl Trouble {
     }
 }
 
-impl From<reqwest::Error> for Trouble {
+impl From<reqwest::Error> for ApiTrouble {
     fn from(error: reqwest::Error) -> Self {
         // The URL may hold a key.
         let error = error.without_url();
@@ -259,10 +268,10 @@ impl From<reqwest::Error> for Trouble {
     }
 }
 
-impl fmt::Display for Trouble {
+impl fmt::Display for ApiTrouble {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.cause)
     }
 }
 
-impl std::error::Error for Trouble {}
+impl std::error::Error for ApiTrouble {}

@@ -4,7 +4,7 @@ use std::io;
 
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
-use super::journal::{Job, Journal};
+use super::journal::{Journal, JournaledJob};
 use crate::batch::requests::Request;
 
 /// A line's `custom_id` at the provider: its own, if every provider would take that.
@@ -18,9 +18,9 @@ pub(super) fn id_in_job(request: &Request) -> String {
 }
 
 /// In order of id, and small, since there may be millions. Two ids with one hash only leave a line for the next run.
-pub(super) struct Claims(Vec<Claim>);
+pub(super) struct Claims(Vec<LineClaim>);
 
-struct Claim {
+struct LineClaim {
     id: u64,
     request_hash: u32,
     /// The requests file still has the line as it was, and the results file has nothing for it.
@@ -30,13 +30,13 @@ struct Claim {
 }
 
 impl Claims {
-    pub(super) fn of(jobs: &[Job], journal: &Journal) -> io::Result<Self> {
+    pub(super) fn of(jobs: &[JournaledJob], journal: &Journal) -> io::Result<Self> {
         let mut claims = Vec::new();
         for job in jobs {
             let mut lines = journal.lines(job)?;
             while let Some((request, _)) = lines.next()? {
                 let must_stay = request.format.custom_id().is_none() && job.ledger_length.is_none();
-                claims.push(Claim {
+                claims.push(LineClaim {
                     id: key(&request),
                     request_hash: request.hash as u32,
                     is_wanted: false,

@@ -4,14 +4,14 @@ use std::collections::HashMap;
 use std::fs::File;
 
 use super::Run;
-use super::api::{Account, Status, Trouble};
+use super::api::{ApiTrouble, JobAccount, JobStatus};
 use super::claims::id_in_job;
-use super::journal::Job;
+use super::journal::JournaledJob;
 use super::openai::QUEUE_IS_FULL;
 use super::pack::Packer;
 use super::results::{self, JobResults};
-use super::size::Size;
-use crate::batch::answer::Answer;
+use super::size::JobSize;
+use crate::batch::answer::LineAnswer;
 use crate::batch::blame::LONG_ROW;
 use crate::batch::requests::Request;
 use crate::batch::{Fallible, about};
@@ -20,7 +20,12 @@ use crate::batch::{Fallible, about};
 pub(super) const MOST_VAIN_TRIES: u32 = 3;
 
 impl Run<'_, '_> {
-    pub(super) async fn collect(&mut self, account: &Account<'_>, job: &mut Job, status: Status) -> Fallible<()> {
+    pub(super) async fn collect(
+        &mut self,
+        account: &JobAccount<'_>,
+        job: &mut JournaledJob,
+        status: JobStatus,
+    ) -> Fallible<()> {
         if let Some(error) = status.errors.iter().find(|error| error["code"] == QUEUE_IS_FULL) {
             let most = self.queue_is_full(job, error);
             return self.withdraw(account, job, most).await;
@@ -32,7 +37,7 @@ impl Run<'_, '_> {
         }
         let results = JobResults::index(file)?;
         if results.len() < status.served {
-            return Err(Trouble::passing("the job has served more lines than its results hold").into());
+            return Err(ApiTrouble::passing("the job has served more lines than its results hold").into());
         }
         let id = job.id.clone().unwrap_or_default();
         self.progress.warn(format!("job {id} {}: {} of {} lines served", status.word, results.served, job.size.lines));
@@ -58,12 +63,12 @@ impl Run<'_, '_> {
     /// Returns the job's cost, and new jobs for the lines that waiting can fix.
     async fn write_results(
         &mut self,
-        account: &Account<'_>,
-        job: &Job,
-        status: &Status,
+        account: &JobAccount<'_>,
+        job: &JournaledJob,
+        status: &JobStatus,
         mut results: JobResults,
         was_interrupted: bool,
-    ) -> Fallible<(f64, Vec<Job>)> {
+    ) -> Fallible<(f64, Vec<JournaledJob>)> {
         let invalid: HashMap<u64, _> = status.errors.iter().filter_map(|it| Some((it["line"].as_u64()?, it))).collect();
         let vain_tries = if results.served > 0 || !invalid.is_empty() { 0 } else { job.vain_tries + 1 };
         let goes_again = vain_tries < MOST_VAIN_TRIES || self.deadline.is_some();
@@ -73,7 +78,7 @@ impl Run<'_, '_> {
         self.rejected_in_a_row = if is_all_rejected { self.rejected_in_a_row + rejections } else { 0 };
 
         let mut ledger = self.client.ledger().map(|ledger| ledger.for_job(job)).transpose()?;
-        let (mut again, mut lines) = (Packer::new(self.journal, Size::ANY, vain_tries), self.journal.lines(job)?);
+        let (mut again, mut lines) = (Packer::new(self.journal, JobSize::ANY, vain_tries), self.journal.lines(job)?);
         let (mut cost, mut place) = (0.0, 0);
         while let Some((request, size)) = lines.next()? {
             tokio::task::coop::consume_budget().await;
@@ -112,7 +117,7 @@ impl Run<'_, '_> {
         Ok((cost, again.finish()?))
     }
 
-    pub(super) fn write(&mut self, request: &Request, answer: &Answer, counts: bool) -> Fallible<()> {
+    pub(super) fn write(&mut self, request: &Request, answer: &LineAnswer, counts: bool) -> Fallible<()> {
         self.results.append(&answer.result_line(request)?).map_err(about(&self.args.results))?;
         if counts {
             self.progress.count(request, answer);
@@ -122,6 +127,6 @@ impl Run<'_, '_> {
 }
 
 /// Whether lines have been through enough jobs.
-pub(super) fn is_given_up(job: &Job) -> bool {
+pub(super) fn is_given_up(job: &JournaledJob) -> bool {
     job.vain_tries >= MOST_VAIN_TRIES
 }

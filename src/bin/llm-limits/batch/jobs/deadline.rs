@@ -5,7 +5,7 @@ use std::time::Duration;
 use indicatif::ProgressBar;
 use tokio::time::Instant;
 
-use crate::batch::{Args, Fallible, dry_run};
+use crate::batch::{BatchArgs, Fallible, dry_run};
 
 /// OpenAI takes up to ten minutes to cancel a job, and then its results must be fetched.
 const TIME_TO_CANCEL: Duration = Duration::from_secs(15 * 60);
@@ -21,7 +21,12 @@ pub(super) struct Deadline {
 
 impl Deadline {
     /// Rehearses the run as `--dry-run` does, which needs a thread of its own for its paused clock.
-    pub(super) fn new(args: &Args, within: Duration, started: Instant, warn: &mut dyn FnMut(String)) -> Fallible<Self> {
+    pub(super) fn new(
+        args: &BatchArgs,
+        within: Duration,
+        started: Instant,
+        warn: &mut dyn FnMut(String),
+    ) -> Fallible<Self> {
         let rehearse = || dry_run::run(args, &ProgressBar::hidden(), &mut drop).map_err(|error| error.to_string());
         let estimate = std::thread::scope(|scope| scope.spawn(rehearse).join()).or(Err("the rehearsal failed"))??;
         let ordinary_time = if estimate.time > within {

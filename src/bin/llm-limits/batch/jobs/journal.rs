@@ -9,29 +9,29 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::api::Api;
-use super::size::Size;
-use crate::batch::lines::Lines;
-use crate::batch::requests::{CustomId, Format, MAX_LINE_BYTES, Request};
+use super::api::BatchApi;
+use super::size::JobSize;
+use crate::batch::lines::FileLines;
+use crate::batch::requests::{CustomId, LineFormat, MAX_LINE_BYTES, Request};
 
 const VERSION: u32 = 1;
 
 /// What all the lines of a job share.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(super) struct Destination {
+pub(super) struct JobDestination {
     pub(super) route: Option<String>,
     pub(super) model: String,
-    pub(super) api: Api,
+    pub(super) api: BatchApi,
     pub(super) endpoint: String,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Job {
+pub(super) struct JournaledJob {
     version: u32,
     /// Names its files, its upload, its hold on spend caps and its ledger records.
     pub(super) name: String,
-    pub(super) to: Destination,
-    pub(super) size: Size,
+    pub(super) to: JobDestination,
+    pub(super) size: JobSize,
     /// How many jobs in a row have served none of these lines.
     pub(super) vain_tries: u32,
     /// The id of its file at the provider.
@@ -61,15 +61,15 @@ struct LineHead<Id> {
     custom_id: Option<Id>,
     /// Only OpenAI's format has one.
     url: Option<String>,
-    size: Size,
+    size: JobSize,
 }
 
 pub(super) struct JobWriter {
-    pub(super) job: Job,
+    pub(super) job: JournaledJob,
     file: BufWriter<File>,
 }
 
-pub(super) struct JobLines(Lines<File>);
+pub(super) struct JobLines(FileLines<File>);
 
 impl Journal {
     pub(super) fn beside(results: &Path) -> io::Result<Self> {
@@ -82,7 +82,7 @@ impl Journal {
         &self.0
     }
 
-    pub(super) fn path(&self, job: &Job, extension: &str) -> PathBuf {
+    pub(super) fn path(&self, job: &JournaledJob, extension: &str) -> PathBuf {
         self.0.join(format!("{}.{extension}", job.name))
     }
 
@@ -91,9 +91,10 @@ impl Journal {
     }
 
     /// The jobs that an earlier run left unfinished.
-    pub(super) fn jobs(&self) -> io::Result<Vec<Job>> {
+    pub(super) fn jobs(&self) -> io::Result<Vec<JournaledJob>> {
         let read = |path: PathBuf| {
-            let job = serde_json::from_slice(&fs::read(&path)?).ok().filter(|job: &Job| job.version == VERSION);
+            let job =
+                serde_json::from_slice(&fs::read(&path)?).ok().filter(|job: &JournaledJob| job.version == VERSION);
             job.ok_or_else(|| io::Error::other(format!("{} is not a job that this version can read", path.display())))
         };
         self.files()?.into_iter().filter(|path| path.extension().is_some_and(|it| it == "json")).map(read).collect()
@@ -107,14 +108,14 @@ impl Journal {
         if self.0.exists() && self.files()?.is_empty() { fs::remove_dir(&self.0) } else { Ok(()) }
     }
 
-    pub(super) fn start(&self, to: Destination, vain_tries: u32) -> io::Result<JobWriter> {
+    pub(super) fn start(&self, to: JobDestination, vain_tries: u32) -> io::Result<JobWriter> {
         let mut folder = fs::DirBuilder::new();
         // It holds prompts.
         #[cfg(unix)]
         std::os::unix::fs::DirBuilderExt::mode(&mut folder, 0o700);
         folder.recursive(true).create(&self.0)?;
-        let (name, size) = (format!("llm-limits-{:016x}", fastrand::u64(..)), Size::default());
-        let job = Job {
+        let (name, size) = (format!("llm-limits-{:016x}", fastrand::u64(..)), JobSize::default());
+        let job = JournaledJob {
             version: VERSION,
             name,
             to,
@@ -129,7 +130,7 @@ impl Journal {
     }
 
     /// When this returns, the job outlasts a loss of power.
-    pub(super) fn save(&self, job: &Job) -> io::Result<()> {
+    pub(super) fn save(&self, job: &JournaledJob) -> io::Result<()> {
         File::options().append(true).open(self.path(job, "lines"))?.sync_all()?;
         let copy = self.0.join("saving.part");
         let mut file = File::create(&copy)?;
@@ -144,23 +145,24 @@ impl Journal {
     }
 
     /// Undoes [`Self::save`] for a job of which nothing came.
-    pub(super) fn forget(&self, job: &Job) -> io::Result<()> {
+    pub(super) fn forget(&self, job: &JournaledJob) -> io::Result<()> {
         fs::remove_file(self.path(job, "json"))
     }
 
-    pub(super) fn remove(&self, job: &Job) -> io::Result<()> {
+    pub(super) fn remove(&self, job: &JournaledJob) -> io::Result<()> {
         let paths = ["json", "lines", "part"].map(|extension| self.path(job, extension));
         paths.into_iter().filter(|path| path.exists()).try_for_each(fs::remove_file)
     }
 
-    pub(super) fn lines(&self, job: &Job) -> io::Result<JobLines> {
-        Ok(JobLines(Lines::new(File::open(self.path(job, "lines"))?, 2 * MAX_LINE_BYTES)))
+    pub(super) fn lines(&self, job: &JournaledJob) -> io::Result<JobLines> {
+        Ok(JobLines(FileLines::new(File::open(self.path(job, "lines"))?, 2 * MAX_LINE_BYTES)))
     }
 }
 
 impl JobWriter {
-    pub(super) fn push(&mut self, request: &Request, size: Size) -> io::Result<()> {
-        let url = request.format.path().filter(|_| matches!(request.format, Format::OpenAi { .. })).map(str::to_owned);
+    pub(super) fn push(&mut self, request: &Request, size: JobSize) -> io::Result<()> {
+        let url =
+            request.format.path().filter(|_| matches!(request.format, LineFormat::OpenAi { .. })).map(str::to_owned);
         let head =
             LineHead { line: request.line, hash: request.hash, custom_id: request.format.custom_id(), url, size };
         serde_json::to_writer(&mut self.file, &head)?;
@@ -168,20 +170,20 @@ impl JobWriter {
         [b"\t", &request.body[..], b"\n"].iter().try_for_each(|part| self.file.write_all(part))
     }
 
-    pub(super) fn finish(mut self) -> io::Result<Job> {
+    pub(super) fn finish(mut self) -> io::Result<JournaledJob> {
         self.file.flush().map(|()| self.job)
     }
 }
 
 impl JobLines {
-    pub(super) fn next(&mut self) -> io::Result<Option<(Request, Size)>> {
+    pub(super) fn next(&mut self) -> io::Result<Option<(Request, JobSize)>> {
         let read = |bytes: &[u8]| {
             let (head, body) = bytes.split_at(memchr::memchr(b'\t', bytes)?);
             let LineHead::<CustomId> { line, hash, custom_id, url, size } = serde_json::from_slice(head).ok()?;
             let format = match (custom_id, url) {
-                (Some(custom_id), Some(url)) => Format::OpenAi { custom_id, path: url.parse().ok()? },
-                (Some(custom_id), None) => Format::Anthropic { custom_id },
-                (None, _) => Format::Bare,
+                (Some(custom_id), Some(url)) => LineFormat::OpenAi { custom_id, path: url.parse().ok()? },
+                (Some(custom_id), None) => LineFormat::Anthropic { custom_id },
+                (None, _) => LineFormat::Bare,
             };
             Some((Request { line, format, hash, body: Bytes::copy_from_slice(&body[1..]) }, size))
         };

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use tower_llm_limits::{Entry, JsonLines, Record, Sink};
 
-use super::journal::Job;
+use super::journal::JournaledJob;
 
 /// Far fewer records than fill the ledger's queue, which drops what does not fit.
 const RECORDS_BETWEEN_FLUSHES: usize = 2000;
@@ -20,7 +20,7 @@ pub(crate) struct Ledger {
 
 pub(super) struct JobLedger<'a> {
     ledger: &'a Ledger,
-    job: &'a Job,
+    job: &'a JournaledJob,
     /// The lines that an interrupted collection recorded.
     recorded: HashSet<u64>,
     written: usize,
@@ -32,7 +32,7 @@ impl Ledger {
         self.path.metadata().map_or(0, |file| file.len())
     }
 
-    pub(super) fn for_job<'a>(&'a self, job: &'a Job) -> io::Result<JobLedger<'a>> {
+    pub(super) fn for_job<'a>(&'a self, job: &'a JournaledJob) -> io::Result<JobLedger<'a>> {
         let (mut recorded, before) = (HashSet::new(), job.ledger_length.unwrap_or(0));
         if self.path.is_file() {
             let mut file = File::open(&self.path)?;

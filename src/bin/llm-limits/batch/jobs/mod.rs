@@ -25,29 +25,29 @@ use http::Method;
 use tokio::time::{Instant, sleep};
 use tower_llm_limits::ProviderBatch;
 
-use self::api::{Account, Phase, Status, Trouble};
+use self::api::{ApiTrouble, JobAccount, JobPhase, JobStatus};
 use self::claims::Claims;
 use self::deadline::Deadline;
-use self::journal::{Destination, Job, Journal};
+use self::journal::{JobDestination, Journal, JournaledJob};
 pub(super) use self::ledger::Ledger;
-use self::queue::Queue;
-use self::size::Size;
+use self::queue::JobQueue;
+use self::size::JobSize;
 use super::client::Client;
-use super::progress::Progress;
+use super::progress::BatchProgress;
 use super::results::Results;
-use super::survey::{Pending, Step};
-use super::{Args, Fallible, about, dispatch};
+use super::survey::{LineStep, Pending};
+use super::{BatchArgs, Fallible, about, dispatch};
 
 const HOW_TO_GO_ON: &str = "Run the same command again to resume, or add --cancel-jobs to cancel and keep what is done";
 /// Failures in a row after which a job that does not exist yet is given up, and one that does is left for the next run.
 const MOST_TROUBLES: (u32, u32) = (6, 200);
 
 struct Run<'a, 'p> {
-    args: &'a Args,
+    args: &'a BatchArgs,
     client: &'a Client,
     journal: &'a Journal,
     results: &'a mut Results,
-    progress: &'a mut Progress<'p>,
+    progress: &'a mut BatchProgress<'p>,
     /// An answer is on its way which nothing else could replace, so an interruption waits for it.
     is_paying: &'a Cell<bool>,
     batch: ProviderBatch,
@@ -55,11 +55,11 @@ struct Run<'a, 'p> {
     deadline: Option<Deadline>,
     poll: Duration,
     /// Jobs that are only on our disk.
-    waiting: VecDeque<Job>,
-    begun: Vec<(Job, Status)>,
+    waiting: VecDeque<JournaledJob>,
+    begun: Vec<(JournaledJob, JobStatus)>,
     /// The names of the jobs that an earlier run began.
     resumed: Vec<String>,
-    queues: BTreeMap<Destination, Queue>,
+    queues: BTreeMap<JobDestination, JobQueue>,
     troubles: BTreeMap<String, u32>,
     /// The lines of the last jobs, if none of them was served.
     rejected_in_a_row: u64,
@@ -69,7 +69,7 @@ struct Run<'a, 'p> {
 }
 
 /// Ordinary calls would pay again for the lines that are in jobs.
-pub(super) fn refuse_if_any(args: &Args) -> Fallible<()> {
+pub(super) fn refuse_if_any(args: &BatchArgs) -> Fallible<()> {
     let journal = Journal::beside(&args.results)?;
     match journal.jobs().map_err(about(journal.folder()))?.len() {
         0 => Ok(()),
@@ -85,8 +85,8 @@ pub(super) async fn send_all(
     client: &Client,
     pending: Pending,
     mut results: Results,
-    args: &Args,
-    progress: &mut Progress<'_>,
+    args: &BatchArgs,
+    progress: &mut BatchProgress<'_>,
     mut stop_requested: impl AsyncFnMut(),
 ) -> Fallible<()> {
     let (started, journal, is_paying) = (Instant::now(), &Journal::beside(&args.results)?, &Cell::new(false));
@@ -107,7 +107,7 @@ pub(super) async fn send_all(
         poll: args.jobs.poll.min(within.map_or(Duration::MAX, |time| time / 20)).max(Duration::from_millis(1)),
         waiting: VecDeque::new(),
         resumed: jobs.iter().map(|job| job.name.clone()).collect(),
-        begun: jobs.into_iter().map(|job| (job, Status::default())).collect(),
+        begun: jobs.into_iter().map(|job| (job, JobStatus::default())).collect(),
         queues: BTreeMap::new(),
         troubles: BTreeMap::new(),
         rejected_in_a_row: 0,
@@ -130,7 +130,9 @@ pub(super) async fn send_all(
             let lines = rest.iter().flat_map(|job| {
                 let mut lines = journal.lines(job).map_err(Some);
                 std::iter::from_fn(move || match &mut lines {
-                    Ok(lines) => lines.next().map(|line| line.map(|(request, _)| (request, Step::Send))).transpose(),
+                    Ok(lines) => {
+                        lines.next().map(|line| line.map(|(request, _)| (request, LineStep::Send))).transpose()
+                    }
                     Err(error) => error.take().map(Err),
                 })
             });
@@ -172,7 +174,7 @@ impl Run<'_, '_> {
             }
             // A job that is about to begin or end is worth asking after sooner.
             let is_changing = self.begun.iter().any(|(job, status)| {
-                status.phase != Phase::Working
+                status.phase != JobPhase::Working
                     && self.troubles.get(&job.name).is_none_or(|count| *count < MOST_TROUBLES.0)
             });
             let soon = if is_changing { Duration::from_secs(5) } else { Duration::MAX };
@@ -181,14 +183,14 @@ impl Run<'_, '_> {
     }
 
     /// Returns the job if there is more to do for it. What fails in a way that may pass is tried again at the next poll.
-    async fn step(&mut self, mut job: Job, last: Status) -> Fallible<Option<(Job, Status)>> {
-        let account = Account::of(&job, self.client, &self.batch, self.journal).await?;
+    async fn step(&mut self, mut job: JournaledJob, last: JobStatus) -> Fallible<Option<(JournaledJob, JobStatus)>> {
+        let account = JobAccount::of(&job, self.client, &self.batch, self.journal).await?;
         let trouble = match self.advance(&account, &mut job).await {
             Ok(status) => {
                 self.troubles.remove(&job.name);
                 return Ok(status.map(|status| (job, status)));
             }
-            Err(error) => error.downcast::<Trouble>()?,
+            Err(error) => error.downcast::<ApiTrouble>()?,
         };
         let count = *self.troubles.entry(job.name.clone()).and_modify(|count| *count += 1).or_insert(1);
         let may_exist = job.creation.is_some();
@@ -207,29 +209,29 @@ impl Run<'_, '_> {
             .into())
         } else {
             self.stop(format!("a job could not be created: {trouble}"));
-            self.withdraw(&account, &job, Size::ANY).await.map(|()| None)
+            self.withdraw(&account, &job, JobSize::ANY).await.map(|()| None)
         }
     }
 
-    async fn advance(&mut self, account: &Account<'_>, job: &mut Job) -> Fallible<Option<Status>> {
+    async fn advance(&mut self, account: &JobAccount<'_>, job: &mut JournaledJob) -> Fallible<Option<JobStatus>> {
         let Some(id) = &job.id else {
             // An earlier run may have ended before it held the job's cost.
             let starts_anew = self.is_stopping || self.is_cancelling || self.resumed.contains(&job.name);
             return match job.creation.is_none() && starts_anew {
-                true => self.withdraw(account, job, Size::ANY).await.map(|()| None),
+                true => self.withdraw(account, job, JobSize::ANY).await.map(|()| None),
                 false => self.create(account, job).await,
             };
         };
         let path = format!("{}/{id}", job.to.api.jobs_path());
         let mut status = job.to.api.status(&account.get(&path, &[]).await?);
-        if self.is_cancelling && matches!(status.phase, Phase::Validating | Phase::Working) {
+        if self.is_cancelling && matches!(status.phase, JobPhase::Validating | JobPhase::Working) {
             let cancel = account.request(Method::POST, &format!("{path}/cancel"), &[]).body("");
             // This fails if the job has just ended, which the next poll shows.
-            let cancelled = account.json(cancel).await.map_err(|error| Trouble::passing(&error.to_string()))?;
+            let cancelled = account.json(cancel).await.map_err(|error| ApiTrouble::passing(&error.to_string()))?;
             status = job.to.api.status(&cancelled);
         }
         match status.phase {
-            Phase::Ended => self.collect(account, job, status).await.map(|()| None),
+            JobPhase::Ended => self.collect(account, job, status).await.map(|()| None),
             _ => Ok(Some(status)),
         }
     }

@@ -8,9 +8,9 @@ use http::header::CONTENT_TYPE;
 use reqwest::RequestBuilder;
 use serde_json::{Value, json};
 
-use super::api::{Account, Phase, Status, Trouble, id_of};
+use super::api::{ApiTrouble, JobAccount, JobPhase, JobStatus, id_of};
 use super::claims::id_in_job;
-use super::journal::{Job, Journal};
+use super::journal::{Journal, JournaledJob};
 use crate::batch::Fallible;
 use crate::batch::client::Client;
 
@@ -20,23 +20,28 @@ pub(super) const QUEUE_IS_FULL: &str = "token_limit_exceeded";
 const FORM: &str = "multipart/form-data; boundary=llm-limits-form";
 const FIELD: &str = "--llm-limits-form\r\nContent-Disposition: form-data; name=";
 
-pub(super) fn status(job: &Value) -> Status {
+pub(super) fn status(job: &Value) -> JobStatus {
     let word = job["status"].as_str().unwrap_or_default().to_ascii_lowercase();
     let phase = match &*word {
-        "validating" => Phase::Validating,
-        "finalizing" | "cancelling" | "canceling" => Phase::Ending,
-        "completed" | "failed" | "expired" | "cancelled" | "canceled" => Phase::Ended,
-        _ => Phase::Working,
+        "validating" => JobPhase::Validating,
+        "finalizing" | "cancelling" | "canceling" => JobPhase::Ending,
+        "completed" | "failed" | "expired" | "cancelled" | "canceled" => JobPhase::Ended,
+        _ => JobPhase::Working,
     };
     let files = ["output_file_id", "error_file_id"].into_iter().filter_map(|key| job[key].as_str());
     let results = files.filter(|id| !id.is_empty()).map(|id| format!("files/{id}/content")).collect();
     let mut errors = job["errors"]["data"].as_array().cloned().unwrap_or_default();
     errors.extend((word == "failed" && errors.is_empty()).then(|| json!({"code": "failed"})));
-    Status { phase, word, served: job["request_counts"]["completed"].as_u64().unwrap_or(0), results, errors }
+    JobStatus { phase, word, served: job["request_counts"]["completed"].as_u64().unwrap_or(0), results, errors }
 }
 
 /// Returns the file's id.
-pub(super) async fn upload(account: &Account<'_>, job: &Job, client: &Client, journal: &Journal) -> Fallible<String> {
+pub(super) async fn upload(
+    account: &JobAccount<'_>,
+    job: &JournaledJob,
+    client: &Client,
+    journal: &Journal,
+) -> Fallible<String> {
     let (path, mut lines) = (journal.path(job, "part"), journal.lines(job)?);
     let mut form = BufWriter::new(File::create(&path)?);
     write!(form, "{FIELD}\"purpose\"\r\n\r\nbatch\r\n{FIELD}\"file\"; filename=\"{}.jsonl\"\r\n", job.name)?;
@@ -55,12 +60,12 @@ pub(super) async fn upload(account: &Account<'_>, job: &Job, client: &Client, jo
 }
 
 /// Azure takes a while over a file, and refuses a job until it is done.
-pub(super) async fn is_ready(account: &Account<'_>, upload: &str) -> Fallible<bool> {
+pub(super) async fn is_ready(account: &JobAccount<'_>, upload: &str) -> Fallible<bool> {
     let file = account.get(&format!("files/{upload}"), &[]).await?;
     Ok(!matches!(file["status"].as_str(), Some("pending" | "running")))
 }
 
-pub(super) fn creation(account: &Account<'_>, job: &Job) -> RequestBuilder {
+pub(super) fn creation(account: &JobAccount<'_>, job: &JournaledJob) -> RequestBuilder {
     let order = json!({
         "input_file_id": job.upload,
         "endpoint": job.to.endpoint,
@@ -71,14 +76,14 @@ pub(super) fn creation(account: &Account<'_>, job: &Job) -> RequestBuilder {
 }
 
 /// The id of the job, if its creation reached the provider. No other job has its upload.
-pub(super) async fn find(account: &Account<'_>, job: &Job) -> Fallible<Option<String>> {
+pub(super) async fn find(account: &JobAccount<'_>, job: &JournaledJob) -> Fallible<Option<String>> {
     const CLOCKS_DIFFER_BY: u64 = 86_400;
     let earliest = job.creation.as_ref().map_or(0, |it| (it.at_ms / 1000).saturating_sub(CLOCKS_DIFFER_BY));
     let mut after: Option<String> = None;
     loop {
         let query: Vec<_> = after.as_deref().map(|id| ("after", id)).into_iter().chain([("limit", "100")]).collect();
         let page = account.get("batches", &query).await?;
-        let jobs = page["data"].as_array().ok_or(Trouble::passing("the provider's list of jobs is not a list"))?;
+        let jobs = page["data"].as_array().ok_or(ApiTrouble::passing("the provider's list of jobs is not a list"))?;
         if let Some(ours) = jobs.iter().find(|other| other["input_file_id"].as_str() == job.upload.as_deref()) {
             return Ok(Some(id_of(ours)?));
         }
@@ -93,7 +98,7 @@ pub(super) async fn find(account: &Account<'_>, job: &Job) -> Fallible<Option<St
 }
 
 /// Finds the file by its name, if the run that sent it never heard its id.
-pub(super) async fn delete_upload(account: &Account<'_>, job: &Job) -> Fallible<()> {
+pub(super) async fn delete_upload(account: &JobAccount<'_>, job: &JournaledJob) -> Fallible<()> {
     let ids = match &job.upload {
         Some(id) => vec![id.clone()],
         None => {
@@ -104,9 +109,9 @@ pub(super) async fn delete_upload(account: &Account<'_>, job: &Job) -> Fallible<
     };
     for id in ids {
         let deleted =
-            account.request(Method::DELETE, &format!("files/{id}"), &[]).send().await.map_err(Trouble::from)?;
+            account.request(Method::DELETE, &format!("files/{id}"), &[]).send().await.map_err(ApiTrouble::from)?;
         if !deleted.status().is_success() && deleted.status() != 404 {
-            return Err(Trouble::passing(&format!("status {}", deleted.status().as_u16())).into());
+            return Err(ApiTrouble::passing(&format!("status {}", deleted.status().as_u16())).into());
         }
     }
     Ok(())

@@ -14,9 +14,9 @@ use serde_json::{Value, json};
 use tower_llm_limits::{Body, CallReport, Failure, FailureClass, ProviderBatch, ResponseExt};
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::api::Trouble;
+use super::api::ApiTrouble;
 use crate::batch::Fallible;
-use crate::batch::answer::Answer;
+use crate::batch::answer::LineAnswer;
 
 /// Results come in any order, so this knows where each one is.
 pub(super) struct JobResults {
@@ -27,17 +27,17 @@ pub(super) struct JobResults {
 
 /// The fields of both providers' lines.
 #[derive(Deserialize)]
-struct ResultLine<'a> {
+struct FetchedLine<'a> {
     custom_id: Option<String>,
     #[serde(borrow)]
-    response: Option<OpenAiResponse<'a>>,
+    response: Option<FetchedOpenAiResponse<'a>>,
     error: Option<Value>,
     #[serde(borrow)]
-    result: Option<AnthropicResult<'a>>,
+    result: Option<FetchedAnthropicResult<'a>>,
 }
 
 #[derive(Deserialize)]
-struct OpenAiResponse<'a> {
+struct FetchedOpenAiResponse<'a> {
     status_code: Option<u16>,
     request_id: Option<String>,
     #[serde(borrow)]
@@ -45,7 +45,7 @@ struct OpenAiResponse<'a> {
 }
 
 #[derive(Deserialize)]
-struct AnthropicResult<'a> {
+struct FetchedAnthropicResult<'a> {
     #[serde(borrow)]
     message: Option<&'a RawValue>,
     error: Option<Value>,
@@ -59,8 +59,8 @@ impl JobResults {
         while reader.read_until(b'\n', &mut text)? > 0 {
             if !text.trim_ascii().is_empty() {
                 // To skip it would be to pay for its line again.
-                let line: ResultLine<'_> =
-                    serde_json::from_slice(&text).map_err(|_| Trouble::passing("a result cannot be read"))?;
+                let line: FetchedLine<'_> =
+                    serde_json::from_slice(&text).map_err(|_| ApiTrouble::passing("a result cannot be read"))?;
                 if let Some((id, (status, _))) = line.custom_id.as_deref().zip(line.status_and_body()) {
                     places.entry(key(id)).or_insert((offset, text.len()));
                     served += u64::from(status / 100 == 2);
@@ -82,7 +82,7 @@ impl JobResults {
         let mut text = vec![0; length];
         self.file.seek(SeekFrom::Start(offset))?;
         self.file.read_exact(&mut text)?;
-        let line: ResultLine<'_> = serde_json::from_slice(&text)?;
+        let line: FetchedLine<'_> = serde_json::from_slice(&text)?;
         Ok(line.status_and_body().map(|(status, body)| {
             let mut response = response(status, body);
             let request_id = line.response.and_then(|response| response.request_id?.try_into().ok());
@@ -96,16 +96,16 @@ fn key(id: &str) -> [u8; 16] {
     xxh3_128(id.as_bytes()).to_le_bytes()
 }
 
-impl ResultLine<'_> {
+impl FetchedLine<'_> {
     fn status_and_body(&self) -> Option<(u16, String)> {
         match (&self.result, &self.response, &self.error) {
-            (Some(AnthropicResult { message: Some(message), .. }), ..) => Some((200, message.get().into())),
-            (Some(AnthropicResult { error, .. }), ..) => {
+            (Some(FetchedAnthropicResult { message: Some(message), .. }), ..) => Some((200, message.get().into())),
+            (Some(FetchedAnthropicResult { error, .. }), ..) => {
                 let error = error.as_ref().map(|outer| outer.get("error").unwrap_or(outer))?;
                 Some((status_of(error), json!({"type": "error", "error": error}).to_string()))
             }
             (_, _, Some(error)) if matches!(error["code"].as_str(), Some("batch_expired" | "batch_cancelled")) => None,
-            (_, Some(OpenAiResponse { status_code: Some(status), body: Some(body), .. }), _) => {
+            (_, Some(FetchedOpenAiResponse { status_code: Some(status), body: Some(body), .. }), _) => {
                 Some((*status, body.get().into()))
             }
             (.., error) => error.as_ref().map(|error| (status_of(error), json!({"error": error}).to_string())),
@@ -142,10 +142,10 @@ pub(super) async fn judge(
     batch: &ProviderBatch,
     request: Request<Body>,
     result: Response<Bytes>,
-) -> Fallible<(Answer, Option<Failure>)> {
+) -> Fallible<(LineAnswer, Option<Failure>)> {
     let (head, body) = batch.settle(request, result).await.into_parts();
     let response = Response::from_parts(head, body.collect().await?.to_bytes());
-    Ok((Answer::of(&response), response.call_report().and_then(CallReport::failure)))
+    Ok((LineAnswer::of(&response), response.call_report().and_then(CallReport::failure)))
 }
 
 pub(super) fn waiting_can_fix(failure: &Failure) -> bool {

@@ -5,7 +5,7 @@ use std::ops::Add;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub(super) struct Size {
+pub(super) struct JobSize {
     pub(super) lines: u64,
     /// As the provider counts them, where each input of an embedding is one.
     pub(super) requests: u64,
@@ -15,7 +15,7 @@ pub(super) struct Size {
     pub(super) cost: f64,
 }
 
-impl Size {
+impl JobSize {
     pub(super) const ANY: Self =
         Self { lines: u64::MAX, requests: u64::MAX, bytes: u64::MAX, tokens: u64::MAX, cost: f64::INFINITY };
 
@@ -33,7 +33,7 @@ impl Size {
     }
 }
 
-impl Add for Size {
+impl Add for JobSize {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {

@@ -4,10 +4,10 @@ use std::time::{Duration, SystemTime};
 
 use tower_llm_limits::{Bound, Refusal};
 
-use super::api::{Account, Api, Status, Trouble, id_of};
+use super::api::{ApiTrouble, BatchApi, JobAccount, JobStatus, id_of};
 use super::collect::is_given_up;
-use super::journal::{Creation, Job};
-use super::size::Size;
+use super::journal::{Creation, JournaledJob};
+use super::size::JobSize;
 use super::{Run, anthropic, openai};
 use crate::batch::Fallible;
 
@@ -28,11 +28,11 @@ impl Run<'_, '_> {
         if job.size.lines > 1 && !job.size.fits(most) {
             return self.repack(&job, most).map(|()| true);
         }
-        let account = Account::of(&job, self.client, &self.batch, self.journal).await?;
+        let account = JobAccount::of(&job, self.client, &self.batch, self.journal).await?;
         self.journal.save(&job)?;
         match account.line.hold(self.client.limiter(), &job.name, job.size.cost).await {
             Ok(()) => {
-                let going_on = self.step(job, Status::default()).await?;
+                let going_on = self.step(job, JobStatus::default()).await?;
                 self.begun.extend(going_on);
             }
             Err(refusal) => self.not_held(job, refusal)?,
@@ -40,7 +40,7 @@ impl Run<'_, '_> {
         Ok(true)
     }
 
-    fn not_held(&mut self, job: Job, refusal: Refusal) -> Fallible<()> {
+    fn not_held(&mut self, job: JournaledJob, refusal: Refusal) -> Fallible<()> {
         let is_too_dear = refusal.bound() == Some(Bound::Spend);
         // A job that ends gives back what it held and did not cost.
         if is_too_dear && !self.begun.is_empty() || !is_too_dear && refusal.reason().is_temporary() {
@@ -56,12 +56,16 @@ impl Run<'_, '_> {
     }
 
     /// Takes a job that has no id towards getting one. `None` if it was withdrawn.
-    pub(super) async fn create(&mut self, account: &Account<'_>, job: &mut Job) -> Fallible<Option<Status>> {
+    pub(super) async fn create(
+        &mut self,
+        account: &JobAccount<'_>,
+        job: &mut JournaledJob,
+    ) -> Fallible<Option<JobStatus>> {
         if job.creation.is_some() {
             return self.look_for(account, job).await;
         }
         let (request, after) = match job.to.api {
-            Api::OpenAi => {
+            BatchApi::OpenAi => {
                 if job.upload.is_none() {
                     if self.troubles.contains_key(&job.name) {
                         openai::delete_upload(account, job).await.ok();
@@ -70,11 +74,11 @@ impl Run<'_, '_> {
                     self.journal.save(job)?;
                 }
                 if !openai::is_ready(account, job.upload.as_deref().unwrap_or_default()).await? {
-                    return Ok(Some(Status::default()));
+                    return Ok(Some(JobStatus::default()));
                 }
                 (openai::creation(account, job), None)
             }
-            Api::Anthropic => {
+            BatchApi::Anthropic => {
                 (anthropic::creation(account, job, self.client, self.journal).await?, anthropic::newest(account).await?)
             }
         };
@@ -90,7 +94,7 @@ impl Run<'_, '_> {
             }
             Err(error) => error,
         };
-        let Some(trouble) = error.downcast_ref::<Trouble>().filter(|trouble| trouble.was_turned_away()) else {
+        let Some(trouble) = error.downcast_ref::<ApiTrouble>().filter(|trouble| trouble.was_turned_away()) else {
             job.creation.iter_mut().for_each(|creation| creation.at_ms = now_ms());
             return Err(error);
         };
@@ -103,18 +107,18 @@ impl Run<'_, '_> {
         self.withdraw(account, job, most).await.map(|()| None)
     }
 
-    fn adopt(&mut self, job: &mut Job, id: String) -> Fallible<()> {
+    fn adopt(&mut self, job: &mut JournaledJob, id: String) -> Fallible<()> {
         self.progress.warn(format!("job {id} has {} lines for {}", job.size.lines, job.to.model));
         job.id = Some(id);
         Ok(self.journal.save(job)?)
     }
 
     /// To create a job twice is to pay twice, so one that the provider may have is looked for, and given time to appear.
-    async fn look_for(&mut self, account: &Account<'_>, job: &mut Job) -> Fallible<Option<Status>> {
+    async fn look_for(&mut self, account: &JobAccount<'_>, job: &mut JournaledJob) -> Fallible<Option<JobStatus>> {
         let age = Duration::from_millis(now_ms().saturating_sub(job.creation.as_ref().map_or(0, |it| it.at_ms)));
         let is_overdue = age > self.args.jobs.poll.saturating_mul(POLLS_TO_SHOW_UP).min(TIME_TO_SHOW_UP);
         let found = match job.to.api {
-            Api::OpenAi => match openai::find(account, job).await? {
+            BatchApi::OpenAi => match openai::find(account, job).await? {
                 // Without its file, a creation that is still on its way cannot succeed.
                 None if is_overdue => {
                     openai::delete_upload(account, job).await?;
@@ -122,7 +126,7 @@ impl Run<'_, '_> {
                 }
                 found => found,
             },
-            Api::Anthropic => {
+            BatchApi::Anthropic => {
                 let candidates = anthropic::candidates(account, job).await?;
                 match self.args.jobs.adopt_job.as_deref().map(str::trim) {
                     _ if candidates.is_empty() => None,
@@ -145,23 +149,28 @@ impl Run<'_, '_> {
             Some(id) => self.adopt(job, id)?,
             None if is_overdue => {
                 job.vain_tries += 1;
-                return self.withdraw(account, job, Size::ANY).await.map(|()| None);
+                return self.withdraw(account, job, JobSize::ANY).await.map(|()| None);
             }
             None => {}
         }
-        Ok(Some(Status::default()))
+        Ok(Some(JobStatus::default()))
     }
 
     /// Undoes a job that never ran, and puts its lines back.
-    pub(super) async fn withdraw(&mut self, account: &Account<'_>, job: &Job, most: Size) -> Fallible<()> {
+    pub(super) async fn withdraw(
+        &mut self,
+        account: &JobAccount<'_>,
+        job: &JournaledJob,
+        most: JobSize,
+    ) -> Fallible<()> {
         self.delete_upload(account, job).await;
         self.client.limiter().settle_hold(&job.name, 0.0).await?;
         self.repack(job, most)
     }
 
     /// A file that is left behind is no reason to hold up results.
-    pub(super) async fn delete_upload(&mut self, account: &Account<'_>, job: &Job) {
-        if job.to.api == Api::OpenAi
+    pub(super) async fn delete_upload(&mut self, account: &JobAccount<'_>, job: &JournaledJob) {
+        if job.to.api == BatchApi::OpenAi
             && openai::delete_upload(account, job).await.is_err()
             && let Err(error) = openai::delete_upload(account, job).await
         {

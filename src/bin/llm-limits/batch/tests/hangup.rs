@@ -10,7 +10,7 @@ use super::*;
 #[ignore = "the entry point of the process that the other test starts"]
 fn batch() {
     if let Ok(words) = std::env::var("BATCH_UNDER_TEST") {
-        start(Args::parse_from(words.lines()));
+        start(BatchArgs::parse_from(words.lines()));
     }
 }
 

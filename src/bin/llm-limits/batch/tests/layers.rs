@@ -19,7 +19,7 @@ impl Bench {
     }
 
     async fn estimate(&self, flags: &[&str]) -> Estimate {
-        let args = Args::parse_from(self.words(&[flags, &["--dry-run"]].concat()));
+        let args = BatchArgs::parse_from(self.words(&[flags, &["--dry-run"]].concat()));
         let rehearse = move || dry_run::run(&args, &ProgressBar::hidden(), &mut drop).unwrap();
         tokio::task::spawn_blocking(rehearse).await.unwrap()
     }
@@ -61,7 +61,7 @@ async fn a_mistake_in_the_file_or_a_flag_that_it_would_override_is_named() {
     let config = bench.configure("", "limits.rpm = 0");
     let error = bench.run(&["--config", &config]).await.unwrap_err().to_string();
     assert!(error.contains("gateway.toml: line 12: `routes[0].limits.rpm`"), "{error}");
-    assert!(Args::try_parse_from(bench.words(&["--config", &config, "--rpm", "5"])).is_err());
+    assert!(BatchArgs::try_parse_from(bench.words(&["--config", &config, "--rpm", "5"])).is_err());
 }
 
 #[tokio::test]

@@ -146,7 +146,8 @@ impl Bench {
     ) -> Fallible<(Tally, Vec<String>)> {
         let mut warnings = Vec::new();
         let tally =
-            run(&Args::parse_from(self.words(flags)), bar, &mut |warning| warnings.push(warning), || Ok(stop)).await?;
+            run(&BatchArgs::parse_from(self.words(flags)), bar, &mut |warning| warnings.push(warning), || Ok(stop))
+                .await?;
         Ok((tally, warnings))
     }
 

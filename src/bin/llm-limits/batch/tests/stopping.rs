@@ -11,7 +11,7 @@ use super::*;
 #[ignore = "the entry point of the process that the other tests start"]
 fn batch() {
     if let Ok(words) = std::env::var("BATCH_UNDER_TEST") {
-        std::process::exit(i32::from(start(Args::parse_from(words.lines())) != ExitCode::SUCCESS));
+        std::process::exit(i32::from(start(BatchArgs::parse_from(words.lines())) != ExitCode::SUCCESS));
     }
 }
 

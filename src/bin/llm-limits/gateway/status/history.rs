@@ -28,7 +28,7 @@ struct TotalSample {
 
 /// Each series has its oldest sample first.
 #[derive(Clone, Default, Serialize)]
-pub(super) struct History {
+pub(super) struct StatusHistory {
     totals: VecDeque<TotalSample>,
     /// By id. A pool that has been idle throughout has no entry.
     pools: BTreeMap<u64, VecDeque<PoolSample>>,
@@ -40,7 +40,7 @@ pub(super) struct History {
     attempts_so_far: HashMap<u64, AttemptCounts>,
 }
 
-impl History {
+impl StatusHistory {
     pub(super) fn add(&mut self, snapshot: &Snapshot) {
         let (mut samples, mut total) = (BTreeMap::new(), AttemptCounts::default());
         let mut before = std::mem::take(&mut self.attempts_so_far);
@@ -86,7 +86,7 @@ mod tests {
 
     #[test]
     fn it_stays_bounded_makes_room_for_a_queue_and_forgets_idle_pools() {
-        let mut history = History::default();
+        let mut history = StatusHistory::default();
         for step in 0..200 {
             let busy = PoolSample { in_flight: step + 1, ..PoolSample::default() };
             history.add_pools((0..150).map(|id| (id, busy.clone())).collect());

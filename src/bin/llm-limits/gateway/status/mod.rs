@@ -12,7 +12,7 @@ use serde::Serialize;
 use tokio::time::{Instant, MissedTickBehavior};
 use tower_llm_limits::{LlmLayer, Snapshot};
 
-use self::history::History;
+use self::history::StatusHistory;
 
 const SAMPLE_EVERY: Duration = Duration::from_secs(history::STEP_SECONDS);
 
@@ -38,7 +38,7 @@ pub(super) fn page() -> Response {
 #[derive(Clone)]
 pub(super) struct Status {
     layers: LlmLayer,
-    history: Arc<Mutex<History>>,
+    history: Arc<Mutex<StatusHistory>>,
 }
 
 impl Status {
@@ -64,18 +64,18 @@ impl Status {
 
     pub(super) fn json(&self) -> Response {
         #[derive(Serialize)]
-        struct Document {
+        struct StatusDocument {
             #[serde(flatten)]
             snapshot: Snapshot,
             step_seconds: u64,
-            history: History,
+            history: StatusHistory,
         }
 
         // The last sample is the step under way, so that the page's counts are those of this moment.
         let mut history = lock(&self.history).clone();
         let snapshot = self.snapshot();
         history.add(&snapshot);
-        let document = Document { snapshot, step_seconds: history::STEP_SECONDS, history };
+        let document = StatusDocument { snapshot, step_seconds: history::STEP_SECONDS, history };
         ([(CACHE_CONTROL, "no-store"), (X_CONTENT_TYPE_OPTIONS, "nosniff")], Json(document)).into_response()
     }
 }

@@ -13,7 +13,7 @@ use tokio::process::{Child, Command};
 use tokio::time::{sleep, timeout};
 
 use super::{CALLER_KEY, CHAT, PROVIDER_KEY};
-use crate::gateway::{self, Args};
+use crate::gateway::{self, GatewayArgs};
 
 pub(super) const PATIENCE: Duration = Duration::from_secs(25);
 const CHECKED: &str = "checked.toml";
@@ -23,7 +23,9 @@ const CHECKED: &str = "checked.toml";
 fn gateway() {
     if let Some(config) = std::env::var_os("GATEWAY_UNDER_TEST") {
         let check = config == CHECKED;
-        std::process::exit(i32::from(gateway::start(Args { config: config.into(), check }) != ExitCode::SUCCESS));
+        std::process::exit(i32::from(
+            gateway::start(GatewayArgs { config: config.into(), check }) != ExitCode::SUCCESS,
+        ));
     }
 }
 

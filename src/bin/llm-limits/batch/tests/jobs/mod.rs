@@ -187,7 +187,7 @@ async fn a_job_holds_no_more_than_50_000_embedding_inputs() {
 #[tokio::test]
 async fn a_dry_run_sets_the_tiers_side_by_side() {
     let night = Night::new(quick(Vendor::OpenAi), numbered("a", 6)).await;
-    let args = Args::parse_from(night.bench.words(&night.flags(&["--dry-run", "--assume-output", "5"])));
+    let args = BatchArgs::parse_from(night.bench.words(&night.flags(&["--dry-run", "--assume-output", "5"])));
     let rehearsal = std::thread::spawn(move || dry_run::run(&args, &ProgressBar::hidden(), &mut drop).unwrap());
     let table = rehearsal.join().unwrap().tiers.to_string();
     let rows: Vec<_> =

@@ -3,14 +3,14 @@
 use super::json::Text;
 use crate::dialect::estimate::{Estimator, Sampler};
 
-pub(super) trait Meter {
+pub(super) trait TokenCounter {
     /// Counts `text`, and returns its length in bytes.
     fn add(&mut self, text: Text<'_>) -> u64;
     /// The tokens of all text so far.
     fn tokens(&self) -> u64;
 }
 
-impl Meter for Sampler {
+impl TokenCounter for Sampler {
     fn add(&mut self, mut text: Text<'_>) -> u64 {
         let (before, mut buffer) = (self.bytes(), Text::RUN_BUFFER);
         self.start_text();
@@ -33,7 +33,7 @@ pub(super) struct Delegate<'a> {
     pub(super) tokens: u64,
 }
 
-impl Meter for Delegate<'_> {
+impl TokenCounter for Delegate<'_> {
     fn add(&mut self, text: Text<'_>) -> u64 {
         let bytes = text.decoded();
         self.tokens = self.tokens.saturating_add(self.estimator.count(self.model, &String::from_utf8_lossy(&bytes)));
