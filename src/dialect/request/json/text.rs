@@ -52,7 +52,8 @@ impl<'a> Text<'a> {
     fn unescape_into<'b>(&mut self, wanted: usize, buffer: &'b mut RunBuffer) -> &'b [u8] {
         let (mut raw, mut length) = (self.raw, 0);
         while length < wanted {
-            if let Some((word, rest)) = raw.split_first_chunk::<WORD>() {
+            // Some clients escape every character that is not ASCII, so one escape often follows another.
+            if let Some((word, rest)) = raw.split_first_chunk::<WORD>().filter(|(word, _)| word[0] != b'\\') {
                 let word = *word;
                 buffer[length..length + WORD].copy_from_slice(&word);
                 let Some(plain) = find_near::<1, 1>(&word, [b'\\']) else {
