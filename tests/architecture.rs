@@ -16,7 +16,7 @@ fn sources(path: &Path) -> Vec<PathBuf> {
     }
     match fs::read_dir(path) {
         Ok(entries) => entries.flat_map(|entry| sources(&entry.unwrap().path())).collect(),
-        Err(_) => vec![path.to_owned()],
+        Err(_) => path.extension().filter(|ending| *ending == "rs").map(|_| path.to_owned()).into_iter().collect(),
     }
 }
 

@@ -19,13 +19,13 @@ use tower_service::Service;
 
 use crate::call::AnyError;
 use crate::call::Body;
+use crate::call::BoxError;
 use crate::call::BoxFuture;
 use crate::call::Stage;
 use crate::call::Stages;
 use crate::call::Transport;
 use crate::call::drive;
 use crate::call::request::handoff;
-use crate::call::response::body_error::BoxError;
 use crate::call::response::refusal;
 use crate::types::{Refusal, RefusalReason};
 
