@@ -18,11 +18,12 @@ pub(super) fn on_hangup(path: PathBuf, layers: LlmLayer, proxy: Arc<Proxy>) -> s
     let mut hangups = signal(SignalKind::hangup())?;
     tokio::spawn(async move {
         while hangups.recv().await.is_some() {
-            match tokio::task::block_in_place(|| config::with_text(&path, |text| apply(text, &layers, &proxy))) {
+            // The message blocks too, while nobody reads it, and this thread is needed to accept connections.
+            tokio::task::block_in_place(|| match config::with_text(&path, |text| apply(text, &layers, &proxy)) {
                 // Whoever read the first line may have closed the pipe, and `println!` would panic.
                 Ok(changes) => drop(writeln!(std::io::stdout(), "reloaded {}: {changes}", path.display())),
                 Err(mistake) => tracing::error!("keeping the configuration as it was: {mistake}"),
-            }
+            });
         }
     });
     Ok(())
